@@ -1,0 +1,101 @@
+import { randomBytes } from 'node:crypto'
+import { once } from 'node:events'
+import { chownSync, writeSync } from 'node:fs'
+import { createServer, Socket } from 'node:net'
+import { SocketLink } from '../channels/socket-link.ts'
+import { BerthError, hasCode } from '../common/errors.ts'
+import { limits } from '../common/limits.ts'
+import { systemClock } from '../linux/clock.ts'
+import { becomeUser, changeRoot } from '../linux/privileges.ts'
+import { peerCredentials } from '../linux/unix-sockets.ts'
+import {
+  BRIDGE_FREEZER_FD,
+  BRIDGE_SOCKET,
+  BRIDGE_TRANSPORT_FD,
+  BRIDGE_UID_BASE,
+  type BridgeCalls,
+  type BridgeConfig,
+} from '../wire/bridge-calls.ts'
+import { AGENT_PROTOCOL } from '../wire/operations.ts'
+import { Rpc } from '../wire/rpc.ts'
+import { SyncScanner, syncRequest } from '../wire/sync.ts'
+import { Relay } from './relay.ts'
+
+/** Holds one generation's transport. It starts as root only to shut itself into an empty folder. */
+export async function runBridge(config: BridgeConfig): Promise<void> {
+  const uid = BRIDGE_UID_BASE + process.pid
+  const guest = new SocketLink(new Socket({ fd: BRIDGE_TRANSPORT_FD, readable: true, writable: true }), {
+    hostile: true,
+  })
+  chownSync(config.jail, uid, uid)
+  changeRoot(config.jail)
+  becomeUser(uid)
+
+  const relay = new Relay(guest, systemClock, (frozen) => {
+    writeSync(BRIDGE_FREEZER_FD, frozen ? config.freezer.freeze : config.freezer.thaw, 0)
+  })
+  let manager: { link: SocketLink; rpc: Rpc } | undefined
+
+  guest.filter = () => undefined
+  guest.onFrame = (frame) => {
+    relay.fromGuest(frame)
+    // An agent that acknowledges what it has not read would otherwise fill this process's memory.
+    if (guest.backlog > limits.guestBacklog && !guest.socket.isPaused()) {
+      guest.socket.pause().once('drain', () => guest.socket.resume())
+    }
+  }
+  guest.onClose = async (reason) => {
+    if (hasCode(reason, 'protocol')) await manager?.rpc.call('violation', reason.message).catch(() => {})
+    process.exit(0)
+  }
+
+  const calls = (link: SocketLink): BridgeCalls => ({
+    identify: async () => ({ sandbox: config.sandbox, generation: config.generation }),
+    async release() {
+      relay.fence()
+      await synchronize(guest)
+      if (manager?.link === link) relay.connect(link)
+    },
+    open: async () => relay.open(),
+    fence: async () => relay.fence(),
+    lease: async ({ until }) => relay.lease(until),
+  })
+
+  const server = createServer((socket) => {
+    if (peerCredentials(socket).uid !== 0) return void socket.destroy()
+    manager?.link.close(new Error('another manager connected'))
+    const link = new SocketLink(socket)
+    const service = calls(link)
+    const rpc = new Rpc(link, (method, request) => service[method as keyof BridgeCalls](request as never))
+    link.onFrame = (frame) => rpc.receive(frame) || relay.fromManager(frame)
+    link.onClose = (reason) => {
+      rpc.close(reason)
+      relay.connect(undefined)
+    }
+    manager = { link, rpc }
+  })
+  await once(server.listen(`/${BRIDGE_SOCKET}`), 'listening')
+}
+
+/** Agrees on a frame boundary with the agent, which also voids every channel of the last manager. */
+function synchronize(guest: SocketLink): Promise<void> {
+  const nonce = randomBytes(16)
+  const scanner = new SyncScanner(nonce)
+  return new Promise((resolve) => {
+    guest.restartParser()
+    guest.filter = (chunk) => {
+      const answer = scanner.push(chunk)
+      if (!answer) return undefined
+      if (answer.protocol > AGENT_PROTOCOL) {
+        throw new BerthError(
+          'protocol',
+          `the agent speaks protocol ${answer.protocol}, which is newer than this Berth's`,
+        )
+      }
+      guest.filter = undefined
+      resolve()
+      return answer.rest
+    }
+    guest.send(syncRequest(nonce))
+  })
+}

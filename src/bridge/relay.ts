@@ -1,0 +1,164 @@
+import type { Cancel, Clock } from '../common/clock.ts'
+import { BerthError } from '../common/errors.ts'
+import { limits, MiB } from '../common/limits.ts'
+import {
+  channelOf,
+  encodeFrame,
+  type Frame,
+  FrameType,
+  NOT_FORWARDED,
+  offsetOf,
+  tagOf,
+  typeOf,
+  withoutCapability,
+} from '../wire/frame.ts'
+import type { FrameSink, Link } from '../wire/link.ts'
+import { operationByCode } from '../wire/operations.ts'
+import { ACKNOWLEDGE_EVERY, endOf } from '../wire/stream.ts'
+
+/** Where a stream stands, in offsets, which is all that is needed to hold a hostile agent to its credit. */
+interface Positions {
+  /** From the guest: where its next record must start, and what the caller has acknowledged. */
+  next: number
+  granted: number
+  /** What the guest has acknowledged. */
+  acknowledged: number
+}
+
+/** What an honest agent can still have on the way for a stream that has just closed. */
+const STRAGGLERS = 2 * MiB
+
+/** Passes frames between the manager and a hostile guest, for as long as the lease lasts and no fence stands. */
+export class Relay {
+  #manager: FrameSink | undefined
+  readonly #streams = new Map<number, Positions>()
+  #stragglers = 0
+  #open = false
+  #fenced = true
+  #leaseEnds = 0
+  #frozen = false
+  #cancelLapse: Cancel | undefined
+
+  constructor(
+    private readonly guest: Pick<Link, 'send' | 'backlog'>,
+    private readonly clock: Clock,
+    private readonly setFrozen: (frozen: boolean) => void,
+  ) {}
+
+  /** Losing the manager closes the relay to callers, and leaves the lease running. */
+  connect(manager: FrameSink | undefined): void {
+    this.#detachAll()
+    this.#manager = manager
+    this.#open = false
+  }
+
+  /** A fenced guest is cut off already, and must run to be saved, so the lease does not freeze it. */
+  fence(): void {
+    this.#detachAll()
+    this.#open = false
+    this.#fenced = true
+    this.#frozen = false
+    this.setFrozen(false)
+  }
+
+  open(): void {
+    this.#open = true
+    this.#fenced = false
+    this.#enforceLease()
+  }
+
+  lease(until: number): void {
+    this.#leaseEnds = Math.max(this.#leaseEnds, until)
+    this.#cancelLapse?.()
+    const check = () => {
+      this.#enforceLease()
+      const left = this.#leaseEnds - this.clock.uptime()
+      // A timer does not count suspend, so it is never trusted for long.
+      if (left > 0) this.#cancelLapse = this.clock.after(Math.min(left + 1, 5000), check)
+    }
+    check()
+  }
+
+  fromManager(frame: Frame): void {
+    this.#enforceLease()
+    const type = typeOf(frame)
+    const stream = this.#streams.get(channelOf(frame))
+    if (type === FrameType.open) this.#admit(frame)
+    else if (stream) {
+      if (type === FrameType.ack) stream.granted = offsetOf(frame)
+      else if (type !== FrameType.data) this.#forget(channelOf(frame))
+      this.guest.send(frame)
+    }
+  }
+
+  /** Throws if the agent breaks the protocol. It can send no verdict, and no more than its callers asked for. */
+  fromGuest(frame: Frame): void {
+    this.#enforceLease()
+    const type = typeOf(frame)
+    const offset = offsetOf(frame)
+    const stream = this.#streams.get(channelOf(frame))
+    if (type !== FrameType.data && type !== FrameType.ack && type !== FrameType.close)
+      cheated(`a frame of type ${type}`)
+    if (!stream) {
+      this.#stragglers -= frame.length
+      if (this.#stragglers < 0) cheated('frames for no stream')
+      return
+    }
+    if (type === FrameType.close) this.#forget(channelOf(frame))
+    else if (type === FrameType.data) {
+      if (offset !== stream.next || offset >= stream.granted + limits.streamWindow) cheated('data beyond its credit')
+      stream.next = endOf(frame)
+    } else {
+      // The caller checks that it is no lie. Here it need only be news, so that it cannot be a flood.
+      const isNews = stream.acknowledged < 0 || offset >= stream.acknowledged + ACKNOWLEDGE_EVERY
+      if (!isNews) cheated('a needless acknowledgement')
+      stream.acknowledged = offset
+    }
+    this.#manager?.send(frame)
+  }
+
+  #admit(frame: Frame): void {
+    const channel = channelOf(frame)
+    const isCallers = operationByCode.get(tagOf(frame))?.scope !== 'manager'
+    if (this.#frozen || (isCallers && !this.#open)) {
+      this.#manager?.send(encodeFrame(FrameType.detach, channel, { tag: NOT_FORWARDED }))
+    } else if (
+      isCallers &&
+      (this.#streams.size >= limits.streamsPerSandbox || this.guest.backlog > limits.guestBacklog)
+    ) {
+      this.#manager?.send(encodeFrame(FrameType.close, channel, { payload: JSON.stringify(overloaded) }))
+    } else {
+      this.#streams.set(channel, { next: offsetOf(frame), granted: offsetOf(frame), acknowledged: -1 })
+      this.guest.send(withoutCapability(frame))
+    }
+  }
+
+  #enforceLease(): void {
+    const lapsed = !this.#fenced && this.clock.uptime() >= this.#leaseEnds
+    if (lapsed === this.#frozen) return
+    this.#frozen = lapsed
+    if (lapsed) this.#detachAll()
+    this.setFrozen(lapsed)
+  }
+
+  #detachAll(): void {
+    for (const channel of this.#streams.keys()) {
+      this.#forget(channel)
+      for (const end of [this.guest, this.#manager]) end?.send(encodeFrame(FrameType.detach, channel))
+    }
+  }
+
+  #forget(channel: number): void {
+    this.#streams.delete(channel)
+    this.#stragglers += STRAGGLERS
+  }
+}
+
+const overloaded = new BerthError(
+  'limit_reached',
+  `the sandbox has ${limits.streamsPerSandbox} operations open, or is not keeping up with them`,
+)
+
+function cheated(what: string): never {
+  throw new BerthError('protocol', `the agent sent ${what}`)
+}

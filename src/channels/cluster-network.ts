@@ -1,0 +1,117 @@
+import { once } from 'node:events'
+import { chmodSync, rmSync } from 'node:fs'
+import * as net from 'node:net'
+import * as tls from 'node:tls'
+import { BerthError, messageOf } from '../common/errors.ts'
+import { SECOND } from '../common/limits.ts'
+import { parse } from '../common/parse.ts'
+import type { WorkerId } from '../identity/execution.ts'
+import { peerCredentials } from '../linux/unix-sockets.ts'
+import { Hello } from '../wire/cluster-calls.ts'
+import { encodeFrame, FrameType, jsonOf } from '../wire/frame.ts'
+import type { Link } from '../wire/link.ts'
+import type { SocketFolder } from './socket-folder.ts'
+import { SocketLink } from './socket-link.ts'
+
+/** The control process's uid. It is in no user database, and far above the ranges that those use. */
+export const CONTROL_UID = 1_899_999_999
+export const CONTROL_ADDRESS = 'unix:control.sock'
+const HANDSHAKE_MS = 5 * SECOND
+
+/** In PEM. */
+export interface TlsCredentials {
+  ca: string
+  cert: string
+  key: string
+}
+
+export type PeerName = { role: 'control' } | { role: 'worker'; worker: WorkerId }
+
+/** The name in a peer's certificate. */
+export const certificateName = (peer: PeerName) =>
+  peer.role === 'control' ? 'control.berth' : `${peer.worker}.worker.berth`
+
+/**
+ * Authenticated links between the control process and workers. `unix:NAME` is a socket on this machine, where the
+ * kernel vouches for the peer's uid; `tls://HOST:PORT` is mutual TLS 1.3, where its certificate gives its name.
+ */
+export class ClusterNetwork {
+  constructor(
+    private readonly self: Hello,
+    private readonly sockets: SocketFolder,
+    private readonly credentials?: TlsCredentials,
+  ) {}
+
+  async dial(address: string, expected: PeerName): Promise<SocketLink> {
+    const name = certificateName(expected)
+    const target = this.#locate(address)
+    const socket = 'path' in target ? net.connect(target) : tls.connect({ ...target, ...this.#tls(), servername: name })
+    const link = new SocketLink(socket)
+    return new Promise((resolve, reject) => {
+      const failed = (error: Error) =>
+        reject(new BerthError('no_answer', `cannot reach ${name} at ${address}: ${messageOf(error)}`))
+      this.#greet(link, failed, (peer) => {
+        if (certificateName(peer) !== name) throw new Error(`${certificateName(peer)} answered instead`)
+        resolve(link)
+      })
+    })
+  }
+
+  /** Returns the address in full: a port of 0 becomes the one that was taken. */
+  async listen(address: string, accept: (link: Link, peer: Hello) => void): Promise<string> {
+    const target = this.#locate(address)
+    const greet = (socket: net.Socket) => {
+      const link = new SocketLink(socket)
+      this.#greet(link, ignore, (peer) => accept(link, peer))
+    }
+    if ('path' in target) {
+      rmSync(target.path, { force: true })
+      await once(net.createServer(greet).listen(target), 'listening')
+      chmodSync(target.path, 0o666)
+      return address
+    }
+    const server = tls.createServer({ ...this.#tls(), requestCert: true, handshakeTimeout: HANDSHAKE_MS }, greet)
+    await once(server.on('tlsClientError', ignore).listen(target), 'listening')
+    return address.replace(/\d+$/, String((server.address() as net.AddressInfo).port))
+  }
+
+  #locate(address: string): { path: string } | { host: string; port: number } {
+    const name = /^unix:([\w.-]+)$/.exec(address)?.[1]
+    if (name) return { path: this.sockets.pathOf(name) }
+    const url = URL.parse(address)
+    if (url?.protocol !== 'tls:' || !url.port) throw new BerthError('invalid_argument', `${address} is not HOST:PORT`)
+    return { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port) }
+  }
+
+  #tls() {
+    if (!this.credentials) throw new BerthError('invalid_argument', 'a TCP address needs a certificate')
+    return { ...this.credentials, minVersion: 'TLSv1.3', rejectUnauthorized: true } as const
+  }
+
+  /** Each end names itself. Nothing else is sent, or heard, until the kernel or a certificate bears the name out. */
+  #greet(link: SocketLink, failed: (error: Error) => void, greeted: (peer: Hello) => void): void {
+    const deadline = setTimeout(() => link.close(new Error('it did not answer')), HANDSHAKE_MS)
+    link.onClose = (reason) => {
+      clearTimeout(deadline)
+      failed(reason)
+    }
+    link.onFrame = (frame) => {
+      const peer = parse(Hello, jsonOf(frame), 'greeting', 'protocol')
+      if (peer.role === this.self.role || !bearsOut(link.socket, peer)) throw new Error('it is not who it says it is')
+      clearTimeout(deadline)
+      if (link.socket instanceof tls.TLSSocket) link.socket.setNoDelay().setKeepAlive(true, 30 * SECOND)
+      link.onFrame = ignore
+      greeted(peer)
+    }
+    link.send(encodeFrame(FrameType.call, 0, { payload: JSON.stringify(this.self) }))
+  }
+}
+
+function bearsOut(socket: net.Socket, peer: Hello): boolean {
+  if (socket instanceof tls.TLSSocket) {
+    return socket.authorized && socket.getPeerCertificate().subjectaltname === `DNS:${certificateName(peer)}`
+  }
+  return peerCredentials(socket).uid === (peer.role === 'control' ? CONTROL_UID : 0)
+}
+
+function ignore(): void {}

@@ -1,0 +1,100 @@
+import type { Socket } from 'node:net'
+import { batched } from '../wire/batch.ts'
+import { encodeFrame, type Frame, FrameParser, FrameType, tagOf, typeOf } from '../wire/frame.ts'
+import type { Link } from '../wire/link.ts'
+
+const LATER_MS = 5
+const PING_ANSWER = 1
+
+/** Frames over a socket. All that is sent in one turn of the event loop shares its writes. */
+export class SocketLink implements Link {
+  onFrame: (frame: Frame) => void = () => {}
+  onClose: (reason: Error) => void = () => {}
+  /** Sees each chunk first, and returns the part that holds frames. */
+  filter: ((chunk: Buffer) => Buffer | undefined) | undefined
+
+  #parser = this.#newParser()
+  #pending: Frame[] = []
+  #flushing = false
+  #later: Timer | undefined
+  #pinger: Timer | undefined
+  #heard = true
+  #closed = false
+
+  /** A hostile peer's pings go unanswered, to `onFrame` like any other frame. */
+  constructor(
+    readonly socket: Socket,
+    private readonly options = { hostile: false },
+  ) {
+    socket.on('data', (chunk: Buffer) => this.#read(chunk))
+    socket.on('error', (error) => this.close(error))
+    for (const event of ['end', 'close']) socket.on(event, () => this.close(new Error('the connection was closed')))
+  }
+
+  get backlog(): number {
+    return this.socket.writableLength
+  }
+
+  send(frame: Frame): void {
+    if (this.#closed) return
+    this.#pending.push(frame)
+    if (this.#flushing) return
+    this.#flushing = true
+    setImmediate(this.#flush)
+  }
+
+  sendLater(frame: Frame): void {
+    if (this.#closed) return
+    this.#pending.push(frame)
+    this.#later ??= setTimeout(() => {
+      this.#later = undefined
+      this.#flush()
+    }, LATER_MS)
+  }
+
+  /** Forgets a half-received frame. */
+  restartParser(): void {
+    this.#parser = this.#newParser()
+  }
+
+  /** Closes the link if the peer stays silent for about `ms`, as one that is stopped or cut off does. */
+  expectAnswersWithin(ms: number): void {
+    this.#pinger = setInterval(() => {
+      if (!this.#heard) this.close(new Error(`the peer did not answer for ${ms} ms`))
+      this.#heard = false
+      this.send(encodeFrame(FrameType.ping, 0))
+    }, ms)
+  }
+
+  close(reason: Error): void {
+    if (this.#closed) return
+    this.#closed = true
+    clearInterval(this.#pinger)
+    this.#pending = []
+    this.socket.destroy()
+    this.onClose(reason)
+  }
+
+  #newParser(): FrameParser {
+    return new FrameParser((frame) => {
+      if (this.#closed) return
+      if (typeOf(frame) !== FrameType.ping || this.options.hostile) this.onFrame(frame)
+      else if (tagOf(frame) !== PING_ANSWER) this.send(encodeFrame(FrameType.ping, 0, { tag: PING_ANSWER }))
+    })
+  }
+
+  #read(chunk: Buffer): void {
+    this.#heard = true
+    try {
+      const bytes = this.filter ? this.filter(chunk) : chunk
+      if (bytes) this.#parser.push(bytes)
+    } catch (error) {
+      this.close(error as Error)
+    }
+  }
+
+  readonly #flush = (): void => {
+    this.#flushing = false
+    for (const bytes of batched(this.#pending.splice(0))) this.socket.write(bytes)
+  }
+}

@@ -1,0 +1,110 @@
+import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { rmSync, writeFileSync, writeSync } from 'node:fs'
+import { join } from 'node:path'
+import { createInterface } from 'node:readline'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { BerthError, messageOf } from '../common/errors.ts'
+import { SECOND } from '../common/limits.ts'
+import { BUN_FLAGS } from '../wire/guest-layout.ts'
+
+// A child gets its settings as one argument, answers with one line on stdout, and ends when its stdin does.
+
+type Greeting<Ready> = { ready: Ready } | { error: string }
+
+/** The child's side: starts it, and reports how that went. */
+export async function runAsChild<Config>(start: (config: Config) => Promise<unknown>, orphaned: () => unknown) {
+  const greet = (greeting: Greeting<unknown>) => writeSync(1, `${JSON.stringify(greeting)}\n`)
+  process.stdin.on('end', orphaned).resume()
+  try {
+    greet({ ready: (await start(JSON.parse(process.argv[2] ?? ''))) ?? null })
+  } catch (error) {
+    greet({ error: messageOf(error) })
+    process.exit(1)
+  }
+}
+
+type Running<Ready> = { process: ChildProcess; ready: Ready; exit: Promise<number | null> }
+
+interface Spec {
+  name: string
+  program: 'control' | 'worker'
+  config: object
+  /** A command that execs its arguments. */
+  wrapper?: string[]
+  pidFolder: string
+  say(line: string): void
+}
+
+/** One of Berth's processes, started again whenever it ends unasked. */
+export class Child<Ready> {
+  #running: Promise<Running<Ready>>
+  #stopping = false
+
+  constructor(private readonly spec: Spec) {
+    this.#running = this.#start()
+  }
+
+  /** Fails if the first start does. */
+  async ready(): Promise<Ready> {
+    return (await this.#running).ready
+  }
+
+  /** Asks it to end, by a signal or by closing its stdin. Returns its exit code. */
+  async stop(how: 'SIGTERM' | 'hang up'): Promise<number | null> {
+    this.#stopping = true
+    const running = await this.#running.catch(() => undefined)
+    if (how === 'SIGTERM') running?.process.kill(how)
+    else running?.process.stdin?.end()
+    const code = (await running?.exit) ?? null
+    rmSync(this.#pidFile, { force: true })
+    return code
+  }
+
+  get #pidFile(): string {
+    return join(this.spec.pidFolder, `${this.spec.name}.pid`)
+  }
+
+  async #start(): Promise<Running<Ready>> {
+    const { name, program, config, wrapper = [] } = this.spec
+    const script = join(import.meta.dir, '../main', `${program}.ts`)
+    const [command = '', ...args] = [...wrapper, process.execPath, ...BUN_FLAGS, script, JSON.stringify(config)]
+    // In a session of its own, so that Ctrl-C reaches only the supervisor, which stops things in order.
+    const child = spawn(command, args, {
+      stdio: ['pipe', 'pipe', 'inherit'],
+      detached: true,
+      env: { PATH: process.env.PATH },
+      cwd: '/',
+    })
+    const exit = once(child, 'exit').then(([code]) => code as number | null)
+    const line = once(createInterface({ input: child.stdout }), 'line').then(
+      ([text]) => JSON.parse(text) as Greeting<Ready>,
+    )
+    writeFileSync(this.#pidFile, `${child.pid}\n`)
+    const greeting = await Promise.race([
+      line,
+      once(child, 'close').then(() => ({ error: `${name} ended as it started` })),
+    ])
+    if ('error' in greeting) throw new BerthError('unavailable', greeting.error)
+    void exit.then(() => this.#restart())
+    return { process: child, ready: greeting.ready, exit }
+  }
+
+  #restart(): void {
+    if (this.#stopping) return
+    const { name, say } = this.spec
+    say(`${name} ended unexpectedly; starting it again`)
+    const retry = async (): Promise<Running<Ready>> => {
+      for (;;) {
+        try {
+          return await this.#start()
+        } catch (error) {
+          if (this.#stopping) throw error
+          say(`${name} did not start: ${messageOf(error)}`)
+          await sleep(SECOND)
+        }
+      }
+    }
+    this.#running = retry()
+  }
+}

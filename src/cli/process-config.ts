@@ -1,0 +1,35 @@
+import type { Resources } from '../wire/cluster-calls.ts'
+
+// What the command line tells the processes that it starts.
+
+export interface ControlConfig {
+  dataDir: string
+  host: string
+  port: number
+  publicUrl?: string
+  /** Where workers on other hosts or networks join, as HOST:PORT. */
+  clusterListen?: string
+  leaseMs: number
+  /** How many workers to hear from before reporting health. */
+  localWorkers: number
+  operatorKeyHash: string
+  base: { image: string; resources: Resources }
+}
+
+/** Artifacts, by digest. */
+export interface Builds {
+  bun: string
+  bridge: string
+  agent: string
+  runtime: string
+  image: string
+}
+
+export interface WorkerConfig {
+  dataDir: string
+  name: string
+  slots: number
+  builds: Builds
+  /** For a worker that joins over TLS: the two addresses, as HOST:PORT. */
+  network?: { control: string; listen: string }
+}

@@ -1,0 +1,88 @@
+import { resolve } from 'node:path'
+import { Command, InvalidArgumentError, Option } from 'commander'
+import { WorkerId } from '../identity/execution.ts'
+import { DEFAULT_DATA_FOLDER } from './data-folder.ts'
+import { doctor } from './doctor.ts'
+import { enrol, runRemoteWorker } from './remote-worker.ts'
+import { DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
+import { MAX_SLOTS } from './shared.ts'
+import { up } from './up.ts'
+
+const between = (least: number, most: number) => (text: string) => {
+  if (!/^\d+$/.test(text) || Number(text) < least || Number(text) > most) {
+    throw new InvalidArgumentError(`It must be a whole number from ${least} to ${most}.`)
+  }
+  return Number(text)
+}
+
+const matching = (isValid: (text: string) => boolean, advice: string) => (text: string) => {
+  if (!isValid(text)) throw new InvalidArgumentError(advice)
+  return text
+}
+
+const address = matching((text) => /^\S+:\d{1,5}$/.test(text), 'It must be HOST:PORT.')
+const origin = matching(
+  (text) => /^https?:\/\/[\w.:[\]-]+\/?$/.test(text) && URL.canParse(text),
+  'It must be like https://berth.example.com.',
+)
+const workerName = matching(
+  (text) => WorkerId.safeParse(text).success && text !== 'control',
+  'Use lower-case letters, digits and hyphens.',
+)
+
+/** npm runs scripts in the checkout, but a relative path means one from where the user stood. */
+const path = (text: string) => resolve(process.env.INIT_CWD ?? '', text)
+
+const dataDir = () =>
+  new Option('--data-dir <folder>', 'where everything is stored').default(DEFAULT_DATA_FOLDER).argParser(path)
+
+const withWorkerSetup = (command: Command) =>
+  command
+    .addOption(dataDir())
+    .addOption(
+      new Option('--cache-dir <folder>', 'where set-up keeps what it builds')
+        .env('BERTH_CACHE_DIR')
+        .default(DEFAULT_CACHE_FOLDER)
+        .argParser(path),
+    )
+    .addOption(
+      new Option('--runsc <file>', "a gVisor binary to use instead of Debian's").env('BERTH_RUNSC').argParser(path),
+    )
+    .option('--slots <count>', 'the most sandboxes on one worker (default: by memory)', between(1, MAX_SLOTS))
+
+export const program = new Command('berth')
+  .description('Self-hosted sandboxes for AI agents')
+  .showSuggestionAfterError()
+
+withWorkerSetup(program.command('up').description('set up what is missing, and serve'))
+  .option('--port <port>', 'the HTTP port; 0 takes a free one', between(0, 65_535), 7480)
+  .option('--host <address>', 'the address to listen on', '127.0.0.1')
+  .option('--behind-proxy', 'allow a non-loopback address, as a proxy in front adds TLS')
+  .option('--public-url <url>', 'the address that clients use', origin)
+  .option('--workers <count>', 'how many workers to run', between(0, 64), 2)
+  .option('--cluster-listen <host:port>', 'accept further workers here, over mutual TLS', address)
+  .option(
+    '--lease-seconds <seconds>',
+    "how long a worker's sandboxes run without word from the control plane",
+    between(2, 3600),
+    30,
+  )
+  .option('--cpus <count>', "each new sandbox's CPUs", between(1, 1024), 2)
+  .option('--memory-mib <size>', "each new sandbox's memory", between(256, 2 ** 24), 1024)
+  .option('--disk-mib <size>', "each new sandbox's writable disk", between(16, 2 ** 24), 10_240)
+  .action(up)
+
+program.command('doctor').description('say what this machine lacks').action(doctor)
+
+program
+  .command('enrol')
+  .description('give a worker its certificate')
+  .argument('<name>', "the worker's name", workerName)
+  .addOption(dataDir())
+  .action(enrol)
+
+withWorkerSetup(program.command('worker').description('run a worker that joins over mutual TLS'))
+  .argument('<name>', "the worker's name", workerName)
+  .requiredOption('--control <host:port>', "the server's --cluster-listen address", address)
+  .requiredOption('--listen <host:port>', 'where the server can reach this worker', address)
+  .action(runRemoteWorker)

@@ -1,0 +1,53 @@
+import { existsSync } from 'node:fs'
+import { mkdir } from 'node:fs/promises'
+import { BerthError, messageOf } from '../common/errors.ts'
+import { generatePeerKey } from '../control/certificates.ts'
+import { replaceFile } from '../storage/durable-files.ts'
+import { Child } from './child.ts'
+import { DataFolder } from './data-folder.ts'
+import type { WorkerConfig } from './process-config.ts'
+import { provision } from './setup/provision.ts'
+import { checkMachine, meet } from './setup/requirements.ts'
+import { machineSlots, say, stopSignal, type WorkerSetup } from './shared.ts'
+
+/** Makes a worker's key, and has the running server certify it. */
+export async function enrol(name: string, { dataDir }: { dataDir: string }): Promise<void> {
+  const data = new DataFolder(dataDir)
+  const { E2B_API_URL: url, E2B_API_KEY: apiKey = '' } = await data.readEnv()
+  if (!url) throw new BerthError('unavailable', `${data.envFile} does not exist; run berth up first`)
+  const { key, publicKey } = await generatePeerKey()
+  const request = { method: 'POST', headers: { 'x-api-key': apiKey }, body: JSON.stringify({ publicKey }) }
+  const response = await fetch(`${url}/berth/v1/workers/${name}/certificate`, request).catch((error) => {
+    throw new BerthError('unavailable', `cannot reach Berth at ${url}: ${messageOf(error)}`)
+  })
+  const answer = (await response.json()) as { message?: string }
+  if (!response.ok) throw new BerthError('unavailable', answer.message ?? response.statusText)
+  await mkdir(data.worker(name), { recursive: true, mode: 0o700 })
+  await replaceFile(data.workerCredentials(name), JSON.stringify({ ...answer, key }))
+  say(`Wrote ${data.workerCredentials(name)}`)
+}
+
+/** Runs one worker that joins over mutual TLS. On a signal its sandboxes are moved or paused first. */
+export async function runRemoteWorker(name: string, options: WorkerSetup & { control: string; listen: string }) {
+  await meet(await checkMachine(), say)
+  const data = new DataFolder(options.dataDir)
+  if (!existsSync(data.workerCredentials(name))) {
+    throw new BerthError('unavailable', `worker ${name} has no certificate; run berth enrol ${name} first`)
+  }
+  const config: WorkerConfig = {
+    ...{ dataDir: data.root, name, slots: options.slots ?? machineSlots() },
+    builds: await provision(data, options, say),
+    network: { control: options.control, listen: options.listen },
+  }
+  const stopped = stopSignal()
+  const worker = new Child({ name, program: 'worker', config, pidFolder: data.run, say })
+  await worker.ready()
+  say(`Worker ${name} is running`)
+  await stopped
+  if ((await worker.stop('SIGTERM')) !== 0) {
+    throw new BerthError(
+      'unavailable',
+      'some sandboxes could not be moved. They stay frozen in memory until the next start',
+    )
+  }
+}

@@ -1,0 +1,47 @@
+export const KiB = 1024
+export const MiB = 1024 * KiB
+export const SECOND = 1000
+export const MINUTE = 60 * SECOND
+export const HOUR = 60 * MINUTE
+
+/** Every bound, in bytes, milliseconds or a count. docs/limits.md gives each one's behaviour on overflow. */
+export const limits = {
+  framePayload: MiB,
+  recordPayload: 256 * KiB,
+  streamWindow: MiB,
+  streamsPerSandbox: 4096,
+  /** Bytes queued for a guest that is not reading, past which new operations are refused. */
+  guestBacklog: 64 * MiB,
+  /** How long an operation waits for an execution, and the agent for a detached caller. */
+  stall: 2 * MINUTE,
+
+  headers: 64 * KiB,
+  restBody: MiB,
+  rpcMessage: 64 * MiB,
+  /** An operation's arguments: a command line with its environment, say. */
+  operationArguments: 960 * KiB,
+  sandboxEnvironment: 256 * KiB,
+  sandboxMetadata: 64 * KiB,
+  sandboxLifetime: 30 * 24 * HOUR,
+  listPage: 1000,
+  forks: 20,
+  filesPerUpload: 100_000,
+  fileMetadata: 16 * KiB,
+  /** What the edge collects from a guest for one answer: a listing, say. */
+  collectedReply: 128 * MiB,
+  signedUrlCandidates: 20_000,
+  signedUrlSearches: 64,
+
+  processesPerUser: 512,
+  retainedOutput: MiB,
+  retainedExits: 16,
+  readerLag: 4 * MiB,
+  readerStall: 2 * SECOND,
+  watchBacklog: 16 * MiB,
+  watchers: 1024,
+  watcherEvents: 100_000,
+
+  eventsPerSandbox: 1000,
+  endedSandboxKept: 24 * HOUR,
+  metricSamples: 720,
+} as const

@@ -1,0 +1,104 @@
+import { type Cancel, type Clock, every } from '../common/clock.ts'
+import { hasCode, messageOf } from '../common/errors.ts'
+import { inParallel } from '../common/in-parallel.ts'
+import { limits, MINUTE, SECOND } from '../common/limits.ts'
+import type { Log } from '../common/log.ts'
+import type { SandboxId, WorkerId } from '../identity/execution.ts'
+import type { Fleet } from './fleet.ts'
+import type { Lifecycle } from './lifecycle/lifecycle.ts'
+import type { Snapshots } from './snapshots.ts'
+import { sandboxIds } from './store/sandboxes.ts'
+import type { Database } from './store/schema.ts'
+import type { Timeline } from './timeline.ts'
+
+const EXPIRE_EVERY = 250
+const SWEEP_EVERY = 2 * SECOND
+/** A pause on timeout that fails is tried again, and never turns into a kill. */
+const RETRY_AFTER = 10 * SECOND
+const EVACUATIONS_AT_ONCE = 4
+
+interface Dependencies {
+  db: Database
+  lifecycle: Lifecycle
+  snapshots: Snapshots
+  fleet: Fleet
+  timeline: Timeline
+  clock: Clock
+  log: Log
+}
+
+/** The control plane's own chores: timeouts, unfinished operations, clean-up, and emptying workers. */
+export class Caretaker {
+  readonly #suspected = new Set<SandboxId>()
+  readonly #resting = new Set<SandboxId>()
+
+  constructor(private readonly deps: Dependencies) {}
+
+  start(): Cancel {
+    const { db, lifecycle, snapshots, timeline, clock, log } = this.deps
+    const chore = (name: string, ms: number, run: () => Promise<unknown>) =>
+      every(clock, ms, () => run().catch((err) => hasCode(err, 'no_answer') || log.error({ err }, `could not ${name}`)))
+    const chores = [
+      chore('act on timeouts', EXPIRE_EVERY, async () => {
+        for (const id of await sandboxIds(db, { phases: ['running', 'lost'], endsBefore: clock.now() })) {
+          this.#attend(id, () => lifecycle.expire(id))
+        }
+      }),
+      chore('finish operations', SWEEP_EVERY, async () => {
+        for (const id of await sandboxIds(db, { phases: ['starting', 'activating', 'saving'] })) {
+          this.#attend(id, () => lifecycle.tend(id))
+        }
+      }),
+      chore('remove unused snapshots', SWEEP_EVERY, () => snapshots.sweep()),
+      chore('write timelines', SECOND, () => timeline.flush()),
+      chore('forget ended sandboxes', MINUTE, () => {
+        const cutoff = clock.now() - limits.endedSandboxKept
+        return db.deleteFrom('sandboxes').where('phase', '=', 'ended').where('ends_at', '<', cutoff).execute()
+      }),
+    ]
+    return () => {
+      for (const stop of chores) stop()
+    }
+  }
+
+  /** A worker's report disagrees with the database about this sandbox. */
+  suspect(id: SandboxId): void {
+    if (this.#suspected.has(id)) return
+    this.#suspected.add(id)
+    this.deps.lifecycle
+      .tend(id)
+      .catch((error) => this.#complain(id, error))
+      .finally(() => this.#suspected.delete(id))
+  }
+
+  /** Moves or pauses every sandbox of one worker, or with none named, pauses all. Throws the first failure at the end. */
+  async evacuate(worker?: WorkerId): Promise<void> {
+    const { db, lifecycle, fleet } = this.deps
+    if (worker) await fleet.setDraining(worker, true)
+    const failures: unknown[] = []
+    const ids = await sandboxIds(db, { phases: ['starting', 'activating', 'running', 'saving'], worker })
+    // A move that is under way may be bringing its sandbox here.
+    const arriving = worker ? await sandboxIds(db, { phases: ['saving'] }) : []
+    await inParallel(new Set([...ids, ...arriving]), EVACUATIONS_AT_ONCE, (id) =>
+      lifecycle.evacuate(id, worker).catch((error) => {
+        if (this.#complain(id, error)) failures.push(error)
+      }),
+    )
+    if (failures.length > 0) throw failures[0]
+  }
+
+  #attend(id: SandboxId, action: () => Promise<unknown>): void {
+    if (this.deps.lifecycle.isBusy(id) || this.#resting.has(id)) return
+    action().catch((error) => {
+      if (!this.#complain(id, error)) return
+      this.#resting.add(id)
+      this.deps.clock.after(RETRY_AFTER, () => this.#resting.delete(id))
+    })
+  }
+
+  #complain(sandbox: SandboxId, error: unknown): boolean {
+    if (hasCode(error, 'not_found')) return false
+    this.deps.log.warn({ sandbox, reason: messageOf(error) }, 'a lifecycle step failed')
+    return true
+  }
+}

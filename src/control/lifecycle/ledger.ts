@@ -1,0 +1,74 @@
+import type { Clock } from '../../common/clock.ts'
+import { BerthError } from '../../common/errors.ts'
+import type { SandboxId } from '../../identity/execution.ts'
+import type { TimelineEvent } from '../store/events.ts'
+import { findSandbox, type Sandbox, swapState } from '../store/sandboxes.ts'
+import type { Database } from '../store/schema.ts'
+import type { State } from './machine.ts'
+
+export const notFound = (id: string) => new BerthError('not_found', `sandbox ${id} was not found`)
+
+/** Someone else changed the sandbox first: a delete, or another controller that has taken the operation over. */
+export class Overtaken extends BerthError {
+  constructor() {
+    super('unavailable', 'another operation on the sandbox came first; try again')
+  }
+}
+
+export interface Change {
+  endsAt?: number
+  /** For the timeline. */
+  detail?: object
+  /** Runs in the commit's transaction, and may veto it by throwing. */
+  provided?: (tx: Database) => Promise<void>
+}
+
+/** The one place where sandboxes change state. */
+export class Ledger {
+  readonly #watchers = new Map<SandboxId, Set<() => void>>()
+
+  constructor(
+    private readonly db: Database,
+    private readonly clock: Clock,
+  ) {}
+
+  /** Throws if there is no such sandbox, or it has ended. */
+  async load(id: SandboxId): Promise<Sandbox> {
+    const sandbox = await findSandbox(this.db, id)
+    if (!sandbox || sandbox.state.phase.name === 'ended') throw notFound(id)
+    return sandbox
+  }
+
+  async commit(before: Sandbox, state: State, { endsAt, detail, provided }: Change = {}): Promise<Sandbox> {
+    const event = state === before.state ? undefined : this.#eventFor(state, detail)
+    const after = await this.db.transaction().execute(async (tx) => {
+      await provided?.(tx)
+      return swapState(tx, before, { state, event, endsAt: endsAt && Math.round(endsAt) })
+    })
+    if (!after) throw new Overtaken()
+    for (const changed of this.#watchers.get(before.id) ?? []) changed()
+    return after
+  }
+
+  /** Calls `changed` after each commit by this process. Returns how to stop. */
+  watch(id: SandboxId, changed: () => void): () => void {
+    const watchers = this.#watchers.get(id) ?? new Set()
+    this.#watchers.set(id, watchers.add(changed))
+    return () => {
+      if (watchers.delete(changed) && watchers.size === 0) this.#watchers.delete(id)
+    }
+  }
+
+  #eventFor({ phase, generation, activation, placement }: State, detail: object | undefined): TimelineEvent {
+    const reason = 'reason' in phase ? phase.reason : undefined
+    return {
+      at: this.clock.now(),
+      kind: phase.name,
+      generation,
+      activation,
+      worker: placement.worker,
+      reason,
+      ...detail,
+    }
+  }
+}

@@ -1,0 +1,269 @@
+import { type Clock, sleep } from '../../common/clock.ts'
+import { BerthError, hasCode, toBerthError } from '../../common/errors.ts'
+import { KeyedQueue } from '../../common/keyed-queue.ts'
+import type { Placement, SandboxId, WorkerId } from '../../identity/execution.ts'
+import type { SnapshotRef } from '../../wire/cluster-calls.ts'
+import type { Fleet } from '../fleet.ts'
+import { findByIdempotencyKey, insertSandbox, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
+import type { Database } from '../store/schema.ts'
+import { DEFAULT_LIFE, Driver, type Outcome, unreachable } from './driver.ts'
+import { type Ledger, Overtaken } from './ledger.ts'
+import * as machine from './machine.ts'
+
+export interface NewSandbox {
+  tenant: string
+  template: string
+  spec: SandboxSpec
+  snapshot?: SnapshotRef
+  lifeMs: number
+  idempotencyKey?: string
+}
+
+const noRoom = () => new BerthError('unavailable', 'no worker has room for another sandbox; try again shortly')
+const wrongState = ({ id, state }: Sandbox, advice = '') =>
+  new BerthError('wrong_state', `sandbox ${id} is ${state.phase.name}${advice}`)
+
+/** What can be asked of a sandbox. Requests for one sandbox take turns; a delete alone jumps the queue. */
+export class Lifecycle {
+  readonly #turns = new KeyedQueue<SandboxId>()
+  readonly #driver: Driver
+  #closed = false
+
+  constructor(
+    private readonly db: Database,
+    private readonly ledger: Ledger,
+    private readonly fleet: Fleet,
+    private readonly clock: Clock,
+    private readonly newId: () => string,
+  ) {
+    this.#driver = new Driver(ledger, fleet, clock, newId)
+  }
+
+  /** From now on nothing is started or resumed. */
+  close(): void {
+    this.#closed = true
+  }
+
+  isBusy(id: SandboxId): boolean {
+    return this.#turns.isBusy(id)
+  }
+
+  async create({ tenant, template, spec, snapshot, lifeMs, idempotencyKey }: NewSandbox): Promise<Sandbox> {
+    const { id } = await this.db.transaction().execute(async (tx) => {
+      const earlier = idempotencyKey && (await findByIdempotencyKey(tx, tenant, idempotencyKey))
+      if (earlier) return earlier
+      const state = machine.created(await this.#place(undefined, tx), this.newId(), snapshot)
+      const startedAt = Math.round(this.clock.now())
+      const id = this.newId() as SandboxId
+      const sandbox = { id, tenant, template, spec, state, epoch: 1, startedAt, endsAt: startedAt + lifeMs }
+      await insertSandbox(tx, sandbox, idempotencyKey)
+      return sandbox
+    })
+    return this.#turns.run(id, async () => {
+      const outcome = await this.#driver.drive(await this.ledger.load(id))
+      return outcome.sandbox.state.phase.name === 'paused' ? outcome.sandbox : this.#running(outcome)
+    })
+  }
+
+  /** Resumes it if need be. Its end is put off to `lifeMs` from now, and never brought forward. */
+  connect(id: SandboxId, lifeMs: number, { reboot = false } = {}): Promise<Sandbox> {
+    return this.withTurn(id, async (found) => {
+      let sandbox = found
+      if (reboot && sandbox.state.phase.name === 'paused' && sandbox.state.snapshot?.memory) {
+        // Only a running guest can give up its disk.
+        sandbox = await this.#pause(await this.#resume(sandbox, lifeMs), { memory: false, wake: false })
+      }
+      if (sandbox.state.phase.name === 'paused') return this.#resume(sandbox, lifeMs)
+      await this.#requireServing(sandbox)
+      const endsAt = this.clock.now() + lifeMs
+      return endsAt > sandbox.endsAt ? this.ledger.commit(sandbox, sandbox.state, { endsAt }) : sandbox
+    })
+  }
+
+  /** Resumes it if it is paused in a way that any request may end. */
+  wake(id: SandboxId): Promise<unknown> {
+    return this.withTurn(id, async (sandbox) => {
+      const { phase } = sandbox.state
+      if (phase.name === 'paused' && phase.wake) await this.#resume(sandbox, Math.max(phase.remainingMs, DEFAULT_LIFE))
+    })
+  }
+
+  setLife(id: SandboxId, lifeMs: number): Promise<Sandbox> {
+    return this.withTurn(id, async (sandbox) => {
+      const { phase } = sandbox.state
+      // A request counts as access, so for a sandbox that access resumes, this must not fail.
+      if (phase.name === 'paused' && phase.wake) return this.#resume(sandbox, lifeMs)
+      if (phase.name === 'paused') throw wrongState(sandbox, '; connect to it first')
+      return this.ledger.commit(sandbox, sandbox.state, { endsAt: this.clock.now() + lifeMs })
+    })
+  }
+
+  pause(id: SandboxId, { memory }: { memory: boolean }): Promise<Sandbox> {
+    return this.withTurn(id, async (sandbox) => {
+      if (sandbox.state.phase.name === 'paused')
+        throw new BerthError('already_exists', `sandbox ${id} is already paused`)
+      await this.#requireServing(sandbox)
+      return this.#pause(sandbox, { memory, wake: memory && sandbox.spec.autoResume })
+    })
+  }
+
+  move(id: SandboxId, to: WorkerId | undefined): Promise<Sandbox> {
+    return this.withTurn(id, async (sandbox) => {
+      await this.#requireServing(sandbox)
+      const from = sandbox.state.placement.worker
+      if (to) await this.fleet.get(to)
+      const target = to && to === from ? to : (await this.fleet.choose({ prefer: to, avoid: [from] }))?.worker
+      if (!target || (to && target !== to)) {
+        throw new BerthError('unavailable', to ? `worker ${to} cannot take the sandbox` : 'no other worker has room')
+      }
+      const outcome = await this.#save(sandbox, { memory: true, wake: true, moveTo: target })
+      const { generation, placement } = outcome.sandbox.state
+      if (generation === sandbox.state.generation || placement.worker !== target) throw toBerthError(outcome.setback)
+      return this.#running(outcome)
+    })
+  }
+
+  /** Gets it off a worker: to another if one has room, or else paused until the next request. */
+  evacuate(id: SandboxId, from: WorkerId | undefined): Promise<unknown> {
+    return this.withTurn(id, async (sandbox) => {
+      const { phase, placement } = sandbox.state
+      if (phase.name !== 'running' || (from && placement.worker !== from)) return
+      await this.#requireServing(sandbox)
+      const moveTo = from && !this.#closed ? (await this.fleet.choose({ avoid: [from] }))?.worker : undefined
+      const outcome = await this.#save(sandbox, { memory: true, wake: true, moveTo })
+      if (outcome.sandbox.state.generation === sandbox.state.generation && outcome.setback) throw outcome.setback
+    })
+  }
+
+  /** The owner's choice to give up all that happened since a snapshot. */
+  recover(id: SandboxId, chosen: SnapshotRef | undefined): Promise<Sandbox> {
+    return this.#turns.run(id, async () => {
+      const sandbox = await this.ledger.load(id)
+      const { phase, placement } = sandbox.state
+      const snapshot = chosen ?? sandbox.state.snapshot
+      const fencedIn = async (db?: Database) => {
+        const worker = await this.fleet.get(placement.worker, db)
+        if (phase.name === 'lost') return 0
+        if (!machine.isOnWorker(phase) || this.fleet.isLive(worker)) {
+          throw wrongState(sandbox, '; only an unreachable or lost sandbox can be recovered')
+        }
+        return this.fleet.fencedAt(worker) - this.clock.now()
+      }
+      const wait = await fencedIn()
+      if (!snapshot) throw new BerthError('wrong_state', `sandbox ${id} has no snapshot to go back to`)
+      await this.#place(undefined)
+      await sleep(this.clock, Math.max(0, wait + 1))
+      const rest = this.#driver.rest(sandbox, false)
+      const paused = await this.ledger.commit(
+        sandbox,
+        machine.rolledBack(sandbox.state, snapshot, this.newId(), rest),
+        {
+          detail: { reason: `rolled back to snapshot ${snapshot.id}` },
+          provided: async (tx) => {
+            if ((await fencedIn(tx)) > 0) throw new Overtaken()
+          },
+        },
+      )
+      return this.#resume(paused, Math.max(rest.remainingMs, DEFAULT_LIFE))
+    })
+  }
+
+  /** Needs no turn and no worker. Whatever is under way fails at its next commit. */
+  async kill(id: SandboxId): Promise<void> {
+    for (;;) {
+      try {
+        return await this.#end(await this.ledger.load(id), 'it was killed')
+      } catch (error) {
+        if (!(error instanceof Overtaken)) throw error
+      }
+    }
+  }
+
+  /** Acts on its timeout, unless that has been put off. Time on an unreachable worker does not count. */
+  expire(id: SandboxId): Promise<unknown> {
+    return this.withTurn(id, async (sandbox) => {
+      const { spec, state } = sandbox
+      if (sandbox.endsAt > this.clock.now() || state.phase.name === 'paused') return
+      if (state.phase.name !== 'lost' || spec.onTimeout !== 'kill') await this.#requireServing(sandbox)
+      if (spec.onTimeout === 'kill') return this.#end(sandbox, 'it reached its timeout')
+      await this.#pause(sandbox, { memory: spec.onTimeout === 'pause', wake: spec.autoResume })
+    })
+  }
+
+  /** Finishes what is under way, and mends what the worker says is amiss. */
+  tend(id: SandboxId): Promise<unknown> {
+    return this.withTurn(id, async (sandbox) => {
+      if (sandbox.state.phase.name !== 'running') return
+      await this.#driver.drive(
+        await this.#driver.examine(sandbox, await this.fleet.get(sandbox.state.placement.worker)),
+      )
+    })
+  }
+
+  /** Runs `action` on the sandbox at rest, having taken over and finished any operation that was left under way. */
+  withTurn<T>(id: SandboxId, action: (sandbox: Sandbox) => Promise<T>): Promise<T> {
+    return this.#turns.run(id, async () => {
+      try {
+        let sandbox = await this.ledger.load(id)
+        if (machine.isUnderWay(sandbox.state.phase)) {
+          await this.#driver.drive(await this.ledger.commit(sandbox, sandbox.state))
+          sandbox = await this.ledger.load(id)
+        }
+        return await action(sandbox)
+      } catch (error) {
+        // If a delete is why it failed, it is as if the delete had come first.
+        if (!hasCode(error, 'not_found')) await this.ledger.load(id)
+        throw error
+      }
+    })
+  }
+
+  async #place(prefer: WorkerId | undefined, db?: Database): Promise<Placement> {
+    if (this.#closed) throw new BerthError('unavailable', 'Berth is shutting down')
+    const placement = await this.fleet.choose({ prefer }, db)
+    if (!placement) throw noRoom()
+    return placement
+  }
+
+  async #resume(sandbox: Sandbox, lifeMs: number): Promise<Sandbox> {
+    const { state } = sandbox
+    if (state.phase.name !== 'paused') throw wrongState(sandbox)
+    const next = machine.resumed(state, state.phase, await this.#place(state.placement.worker))
+    const starting = await this.ledger.commit(sandbox, next, { endsAt: this.clock.now() + lifeMs })
+    return this.#running(await this.#driver.drive(starting))
+  }
+
+  async #pause(sandbox: Sandbox, how: { memory: boolean; wake: boolean }): Promise<Sandbox> {
+    const outcome = await this.#save(sandbox, how)
+    if (outcome.sandbox.state.phase.name !== 'paused') throw toBerthError(outcome.setback)
+    return outcome.sandbox
+  }
+
+  async #save(sandbox: Sandbox, { wake, ...how }: { memory: boolean; wake: boolean; moveTo?: WorkerId }) {
+    const plan = { ...how, snapshot: this.newId(), paused: this.#driver.rest(sandbox, wake) }
+    const detail = { reason: how.moveTo ? `moving to ${how.moveTo}` : 'pausing' }
+    return this.#driver.drive(await this.ledger.commit(sandbox, machine.saving(sandbox.state, plan), { detail }))
+  }
+
+  async #end(sandbox: Sandbox, reason: string): Promise<void> {
+    await this.ledger.commit(sandbox, machine.ended(sandbox.state, reason), { endsAt: this.clock.now() })
+    if (machine.isOnWorker(sandbox.state.phase)) await this.#driver.retire(sandbox)
+  }
+
+  #running({ sandbox, setback }: Outcome): Sandbox {
+    if (sandbox.state.phase.name === 'running') return sandbox
+    throw setback ? toBerthError(setback) : wrongState(sandbox)
+  }
+
+  async #requireServing(sandbox: Sandbox): Promise<void> {
+    const { phase, placement } = sandbox.state
+    if (phase.name === 'lost') {
+      throw wrongState(
+        sandbox,
+        `: ${phase.reason}. Go back to a snapshot with POST /berth/v1/sandboxes/${sandbox.id}/recover`,
+      )
+    }
+    if (phase.name !== 'running') throw wrongState(sandbox)
+    if (!this.fleet.isLive(await this.fleet.get(placement.worker))) throw unreachable(sandbox)
+  }
+}

@@ -1,0 +1,126 @@
+import type { Clock } from '../common/clock.ts'
+import { BerthError, toBerthError } from '../common/errors.ts'
+import { inParallel } from '../common/in-parallel.ts'
+import type { SandboxId } from '../identity/execution.ts'
+import type { SnapshotRef } from '../wire/cluster-calls.ts'
+import type { Fleet } from './fleet.ts'
+import { unreachable } from './lifecycle/driver.ts'
+import type { Lifecycle } from './lifecycle/lifecycle.ts'
+import type { Sandbox } from './store/sandboxes.ts'
+import type { Database } from './store/schema.ts'
+import type { Template, TemplateSpec, Templates } from './templates.ts'
+
+const FORKS_AT_ONCE = 4
+const IDS_PER_QUERY = 500
+
+/** Snapshots that leave their sandbox running, forks, and the removal of snapshots that nothing refers to. */
+export class Snapshots {
+  constructor(
+    private readonly db: Database,
+    private readonly lifecycle: Lifecycle,
+    private readonly templates: Templates,
+    private readonly fleet: Fleet,
+    private readonly clock: Clock,
+    private readonly newId: () => string,
+  ) {}
+
+  /** A name that the tenant has used before passes to the new snapshot. The old one keeps its ID. */
+  async create(tenant: string, id: SandboxId, { name, memory }: { name?: string; memory: boolean }): Promise<Template> {
+    if (name && (await this.templates.find(tenant, name))?.isPublic) {
+      throw new BerthError('invalid_argument', `the name ${name} belongs to one of the server's templates`)
+    }
+    return this.#whileHeld(id, memory, async ({ spec }, snapshot, hold) => {
+      const template: TemplateSpec = { image: spec.image, resources: spec.resources, env: spec.env, snapshot }
+      await this.db.transaction().execute(async (tx) => {
+        const templates = tx.updateTable('templates')
+        if (name) await templates.set({ alias: null }).where('tenant', '=', tenant).where('alias', '=', name).execute()
+        await templates
+          .set({ kind: 'snapshot', alias: name, spec_json: JSON.stringify(template) })
+          .where('id', '=', hold)
+          .execute()
+      })
+      return this.templates.get(tenant, hold)
+    })
+  }
+
+  /** Each copy is a new sandbox, with a history of its own. */
+  fork(id: SandboxId, count: number, lifeMs: number): Promise<(Sandbox | BerthError)[]> {
+    return this.#whileHeld(id, true, async ({ tenant, template, spec }, snapshot) => {
+      const results: (Sandbox | BerthError)[] = []
+      await inParallel(Array(count).keys(), FORKS_AT_ONCE, async (index) => {
+        results[index] = await this.lifecycle.create({ tenant, template, spec, snapshot, lifeMs }).catch(toBerthError)
+      })
+      return results
+    })
+  }
+
+  /** Holds that a crash left behind. Their callers were never answered. */
+  async releaseHolds(): Promise<void> {
+    await this.db.deleteFrom('templates').where('kind', '=', 'hold').execute()
+  }
+
+  /**
+   * A snapshot's ID is in the database before its first byte is stored, and once nothing refers to it nothing can
+   * again. So whatever the store lists first, and the database then does not know, is safe to remove.
+   */
+  async sweep(): Promise<void> {
+    const worker = (await this.fleet.list()).find((worker) => this.fleet.isLive(worker))
+    if (!worker) return
+    const store = await this.fleet.call(worker)
+    for (let page = await store.listSnapshots({ after: '' }); page.length > 0; ) {
+      const ids: string[] = []
+      for (let at = 0; at < page.length; at += IDS_PER_QUERY)
+        ids.push(...(await this.#unreferenced(page.slice(at, at + IDS_PER_QUERY))))
+      if (ids.length > 0) await store.dropSnapshots({ ids })
+      page = await store.listSnapshots({ after: page.at(-1) as string })
+    }
+  }
+
+  async #unreferenced(ids: string[]): Promise<string[]> {
+    const { db } = this
+    const rows = await db
+      .selectFrom('sandboxes')
+      .select('snapshot_id as id')
+      .where('snapshot_id', 'in', ids)
+      .union(db.selectFrom('sandboxes').select('pending_snapshot_id as id').where('pending_snapshot_id', 'in', ids))
+      .union(db.selectFrom('templates').select('snapshot_id as id').where('snapshot_id', 'in', ids))
+      .execute()
+    const referenced = new Set(rows.map(({ id }) => id))
+    return ids.filter((id) => !referenced.has(id))
+  }
+
+  /** Snapshots a sandbox, and keeps the sweep off that snapshot until `use` has given it other references. */
+  async #whileHeld<T>(
+    id: SandboxId,
+    memory: boolean,
+    use: (sandbox: Sandbox, snapshot: SnapshotRef, hold: string) => Promise<T>,
+  ): Promise<T> {
+    const hold = this.newId()
+    try {
+      const [sandbox, snapshot] = await this.lifecycle.withTurn(id, async (sandbox) => {
+        const resting = sandbox.state.phase.name === 'paused' ? sandbox.state.snapshot : undefined
+        if (resting?.memory && !memory) {
+          throw new BerthError('wrong_state', `sandbox ${id} is paused with its memory; connect to it first`)
+        }
+        const row = { id: hold, tenant: sandbox.tenant, source: id, created_at: Math.round(this.clock.now()) }
+        await this.db
+          .insertInto('templates')
+          .values({ ...row, kind: 'hold', spec_json: '{}', snapshot_id: resting?.id ?? hold })
+          .execute()
+        return [sandbox, resting ?? (await this.#take(sandbox, hold, memory))] as const
+      })
+      return await use(sandbox, snapshot, hold)
+    } finally {
+      await this.db.deleteFrom('templates').where('id', '=', hold).where('kind', '=', 'hold').execute()
+    }
+  }
+
+  async #take(sandbox: Sandbox, snapshot: string, memory: boolean): Promise<SnapshotRef> {
+    const { phase, placement, generation, activation } = sandbox.state
+    if (phase.name !== 'running') throw new BerthError('wrong_state', `sandbox ${sandbox.id} is ${phase.name}`)
+    const worker = await this.fleet.get(placement.worker)
+    if (!this.fleet.isLive(worker)) throw unreachable(sandbox)
+    const service = await this.fleet.call(worker)
+    return service.checkpoint({ sandbox: sandbox.id, generation, activation, snapshot, memory, fence: false })
+  }
+}

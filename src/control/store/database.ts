@@ -1,0 +1,28 @@
+import { type SQLQueryBindings, Database as Sqlite } from 'bun:sqlite'
+import { Kysely, Migrator, SqliteDialect } from 'kysely'
+import { messageOf } from '../../common/errors.ts'
+import { migrations } from './migrations.ts'
+import type { Database, Schema } from './schema.ts'
+
+/** Opens or creates the database, and brings it up to this release's schema. */
+export async function openDatabase(path: string): Promise<Database> {
+  const sqlite = new Sqlite(path)
+  // FULL, since a pause is acknowledged on the strength of a commit.
+  sqlite.run(
+    'PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 5000',
+  )
+  const prepare = (sql: string) => {
+    const statement = sqlite.query(sql)
+    const bound = (parameters: readonly unknown[]) => parameters as SQLQueryBindings[]
+    return {
+      reader: statement.columnNames.length > 0,
+      all: (parameters: readonly unknown[]) => statement.all(...bound(parameters)),
+      run: (parameters: readonly unknown[]) => statement.run(...bound(parameters)),
+      iterate: (parameters: readonly unknown[]) => statement.iterate(...bound(parameters)),
+    }
+  }
+  const db = new Kysely<Schema>({ dialect: new SqliteDialect({ database: { prepare, close: () => sqlite.close() } }) })
+  const { error } = await new Migrator({ db, provider: { getMigrations: async () => migrations } }).migrateToLatest()
+  if (error) throw new Error(`cannot migrate the database; was it written by a newer Berth? ${messageOf(error)}`)
+  return db
+}

@@ -1,0 +1,135 @@
+import type { Selectable } from 'kysely'
+import type { SandboxId } from '../../identity/execution.ts'
+import type { Resources } from '../../wire/cluster-calls.ts'
+import { isOnWorker, type Phase, type State } from '../lifecycle/machine.ts'
+import { insertEvents, type TimelineEvent } from './events.ts'
+import type { Database, Schema } from './schema.ts'
+
+/** What was asked for at creation. */
+export interface SandboxSpec {
+  alias?: string
+  image: string
+  resources: Resources
+  env: Record<string, string>
+  metadata: Record<string, string>
+  onTimeout: 'kill' | 'pause' | 'pause-disk'
+  autoResume: boolean
+}
+
+export interface Sandbox {
+  id: SandboxId
+  tenant: string
+  template: string
+  spec: SandboxSpec
+  state: State
+  epoch: number
+  startedAt: number
+  endsAt: number
+}
+
+export interface SandboxFilter {
+  phases: Phase['name'][]
+  metadata: Record<string, string>
+  template?: string
+  startedAfter?: number
+  order: 'asc' | 'desc'
+  after?: { at: number; id: string }
+  limit: number
+}
+
+const fromRow = (row: Selectable<Schema['sandboxes']>): Sandbox => ({
+  id: row.id as SandboxId,
+  tenant: row.tenant,
+  template: row.template,
+  spec: JSON.parse(row.spec_json),
+  state: JSON.parse(row.state_json),
+  epoch: row.epoch,
+  startedAt: row.started_at,
+  endsAt: row.ends_at,
+})
+
+function stateColumns(state: State) {
+  const placement = isOnWorker(state.phase) ? state.placement : undefined
+  return {
+    state_json: JSON.stringify(state),
+    phase: state.phase.name,
+    worker: placement?.worker ?? null,
+    boot: placement?.boot ?? null,
+    generation: state.generation,
+    snapshot_id: state.snapshot?.id ?? null,
+    pending_snapshot_id: state.phase.name === 'saving' ? state.phase.snapshot : null,
+  }
+}
+
+export async function findSandbox(db: Database, id: string): Promise<Sandbox | undefined> {
+  const row = await db.selectFrom('sandboxes').selectAll().where('id', '=', id).executeTakeFirst()
+  return row && fromRow(row)
+}
+
+export async function findByIdempotencyKey(db: Database, tenant: string, key: string): Promise<Sandbox | undefined> {
+  const query = db.selectFrom('sandboxes').selectAll().where('tenant', '=', tenant).where('idempotency_key', '=', key)
+  const row = await query.executeTakeFirst()
+  return row && fromRow(row)
+}
+
+export async function insertSandbox(db: Database, sandbox: Sandbox, idempotencyKey: string | undefined): Promise<void> {
+  const { id, tenant, template, spec, epoch } = sandbox
+  const times = { started_at: sandbox.startedAt, ends_at: sandbox.endsAt }
+  const row = { id, tenant, template, epoch, idempotency_key: idempotencyKey, spec_json: JSON.stringify(spec) }
+  await db
+    .insertInto('sandboxes')
+    .values({ ...row, ...times, ...stateColumns(sandbox.state) })
+    .execute()
+  const labels = Object.entries(spec.metadata).map(([key, value]) => ({ sandbox: id, key, value }))
+  if (labels.length > 0) await db.insertInto('labels').values(labels).execute()
+}
+
+/** Compare-and-swap on the epoch. Undefined if someone else has changed the sandbox since it was read. */
+export async function swapState(
+  db: Database,
+  before: Sandbox,
+  change: { state: State; endsAt?: number; event?: TimelineEvent },
+): Promise<Sandbox | undefined> {
+  const { state, endsAt, event } = change
+  // An ended sandbox is kept only for its timeline, so its variables, which may be secrets, go now.
+  const erased = state.phase.name === 'ended' && {
+    idempotency_key: null,
+    spec_json: JSON.stringify({ ...before.spec, env: {} }),
+  }
+  const row = await db
+    .updateTable('sandboxes')
+    .set({ ...stateColumns(state), ...erased, epoch: before.epoch + 1, ends_at: endsAt })
+    .where('id', '=', before.id)
+    .where('epoch', '=', before.epoch)
+    .returningAll()
+    .executeTakeFirst()
+  if (row && event) await insertEvents(db, before.id, [event])
+  return row && fromRow(row)
+}
+
+export async function listSandboxes(db: Database, tenant: string, filter: SandboxFilter): Promise<Sandbox[]> {
+  const { order, after, template, startedAfter } = filter
+  let query = db.selectFrom('sandboxes').selectAll().where('tenant', '=', tenant).where('phase', 'in', filter.phases)
+  for (const [key, value] of Object.entries(filter.metadata)) {
+    const labelled = db.selectFrom('labels').select('sandbox').where('key', '=', key).where('value', '=', value)
+    query = query.where('id', 'in', labelled)
+  }
+  if (template !== undefined) query = query.where('template', '=', template)
+  if (startedAfter !== undefined) query = query.where('started_at', '>=', startedAfter)
+  if (after) {
+    query = query.where((is) =>
+      is(is.refTuple('started_at', 'id'), order === 'asc' ? '>' : '<', is.tuple(after.at, after.id)),
+    )
+  }
+  return (await query.orderBy('started_at', order).orderBy('id', order).limit(filter.limit).execute()).map(fromRow)
+}
+
+export async function sandboxIds(
+  db: Database,
+  where: { phases: Phase['name'][]; worker?: string; endsBefore?: number },
+): Promise<SandboxId[]> {
+  let query = db.selectFrom('sandboxes').select('id').where('phase', 'in', where.phases)
+  if (where.worker !== undefined) query = query.where('worker', '=', where.worker)
+  if (where.endsBefore !== undefined) query = query.where('ends_at', '<=', where.endsBefore)
+  return (await query.execute()).map(({ id }) => id as SandboxId)
+}

@@ -1,0 +1,63 @@
+import type { Generated, Kysely } from 'kysely'
+
+// Times are milliseconds since 1970, flags are 0 or 1, and `json` columns hold text: all that SQLite and
+// PostgreSQL treat alike.
+
+export interface Schema {
+  tenants: { id: string; created_at: number }
+  api_keys: {
+    id: string
+    tenant: string
+    hash: string
+    operator: number
+    created_at: number
+    revoked_at: number | null
+  }
+  workers: {
+    id: string
+    placement_json: string
+    boot: number
+    address: string
+    runtime: string
+    slots: number
+    lease_ends: number
+    draining: number
+  }
+  templates: {
+    id: string
+    /** Null for those that every tenant has. */
+    tenant: string | null
+    alias: string | null
+    /** A `hold` only keeps a snapshot from being swept. */
+    kind: 'image' | 'snapshot' | 'hold'
+    spec_json: string
+    snapshot_id: string | null
+    source: string | null
+    created_at: number
+  }
+  sandboxes: {
+    id: string
+    tenant: string
+    idempotency_key: string | null
+    template: string
+    spec_json: string
+    state_json: string
+    /** Rises with each change of state, and fences whoever read the one before. */
+    epoch: number
+    started_at: number
+    ends_at: number
+    // Copies of parts of the state, for queries.
+    phase: string
+    worker: string | null
+    generation: number
+    boot: number | null
+    snapshot_id: string | null
+    pending_snapshot_id: string | null
+  }
+  labels: { sandbox: string; key: string; value: string }
+  /** Which API keys have obtained a sandbox's access token. */
+  grants: { sandbox: string; api_key: string; issued_at: number }
+  events: { id: Generated<number>; sandbox: string; at: number; kind: string; detail_json: string }
+}
+
+export type Database = Kysely<Schema>

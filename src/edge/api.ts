@@ -1,0 +1,31 @@
+import type { Context } from 'hono'
+import type { z } from 'zod'
+import { BerthError } from '../common/errors.ts'
+import { parse, parseJson } from '../common/parse.ts'
+import type { ApiKey } from '../control/api-keys.ts'
+import type { ControlPlane } from '../control/control-plane.ts'
+import { notFound } from '../control/lifecycle/ledger.ts'
+import { findSandbox, type Sandbox } from '../control/store/sandboxes.ts'
+
+// What the REST routes share, Berth's own and E2B's.
+
+export type ApiEnv = { Variables: { key: ApiKey } }
+export type ApiContext = Context<ApiEnv>
+
+/** An empty body counts as `{}`, as E2B's clients send none when they have no options. */
+export async function bodyOf<T>(c: ApiContext, schema: z.ZodType<T>): Promise<T> {
+  const bytes = Buffer.from(await c.req.arrayBuffer())
+  return parse(schema, bytes.length === 0 ? {} : parseJson(bytes, 'the request body'), 'request')
+}
+
+export const queryOf = <T>(c: ApiContext, schema: z.ZodType<T>): T => parse(schema, c.req.query(), 'query')
+
+/** The sandbox that the path names. Another tenant's looks absent. */
+export async function ownSandbox(c: ApiContext, { db }: ControlPlane, { evenEnded = false } = {}): Promise<Sandbox> {
+  const id = c.req.param('id') ?? ''
+  const sandbox = await findSandbox(db, id)
+  if (sandbox?.tenant !== c.var.key.tenant || (sandbox.state.phase.name === 'ended' && !evenEnded)) throw notFound(id)
+  return sandbox
+}
+
+export const notBuilt = (feature: string) => new BerthError('unimplemented', `Berth does not support ${feature}`)

@@ -1,0 +1,171 @@
+import { transformSplitEnvelope } from '@connectrpc/connect/protocol'
+import type { z } from 'zod'
+import { BerthError, errorCodes, toBerthError } from '../../../common/errors.ts'
+import { limits, MiB, SECOND } from '../../../common/limits.ts'
+import { parse, parseJson } from '../../../common/parse.ts'
+import type { Operation } from '../../../routing/operation.ts'
+import type { CallerOperation } from '../../../wire/operations.ts'
+import { sendJson, write } from '../../responses.ts'
+import type { Exchange } from './exchange.ts'
+
+// The server's side of the Connect protocol, with the JSON codec that E2B's clients use. Connect's own router is
+// not used, as it encodes every byte of output in JavaScript, twice.
+
+const END_OF_STREAM = 2
+const ENVELOPE_BYTES = 5
+const STREAM_TYPE = 'application/connect+json'
+const LONGEST_TIMER = 2 ** 31 - 1
+
+export interface Method {
+  /** The operation that serves it, whose scope the caller must have. */
+  operation: CallerOperation
+  contentType: string
+  serve(exchange: Exchange): Promise<void>
+}
+
+/** The sandbox user that a call names, as `Basic base64("name:")`. */
+export function userOf(exchange: Exchange): string | undefined {
+  const encoded = /^Basic (.+)$/i.exec(exchange.header('authorization') ?? '')?.[1]
+  return encoded && (Buffer.from(encoded, 'base64').toString().split(':')[0] || undefined)
+}
+
+function numberHeader(exchange: Exchange, name: string): number | undefined {
+  const text = exchange.header(name)
+  if (text !== undefined && !/^\d{1,10}$/.test(text))
+    throw new BerthError('invalid_argument', `${name} is not a number`)
+  return Number(text) || undefined
+}
+
+export const timeoutOf = (exchange: Exchange) => numberHeader(exchange, 'connect-timeout-ms')
+
+const tooLarge = () => new BerthError('too_large', `a message is over ${limits.rpcMessage / MiB} MiB; send it in parts`)
+const decode = <T>(schema: z.ZodType<T>, bytes: Buffer) => parse(schema, parseJson(bytes, 'the message'), 'request')
+const connectError = (error: BerthError) => ({ code: errorCodes[error.code].connect, message: error.message })
+
+export function sendUnaryError({ response }: Pick<Exchange, 'response'>, error: BerthError): void {
+  sendJson(response, errorCodes[error.code].http, connectError(error))
+}
+
+/** The whole body. An oversized one is refused without being read to its end. */
+function readBody({ request }: Exchange): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    if (Number(request.headers['content-length']) > limits.rpcMessage) return reject(tooLarge())
+    const chunks: Buffer[] = []
+    let length = 0
+    request.on('data', (chunk: Buffer) => {
+      length += chunk.length
+      if (length <= limits.rpcMessage) chunks.push(chunk)
+      else reject(tooLarge())
+    })
+    request.on('end', () => resolve(Buffer.concat(chunks)))
+    request.on('error', () => reject(new BerthError('invalid_argument', 'the request was cut short')))
+  })
+}
+
+export function unary<T>(
+  operation: CallerOperation,
+  schema: z.ZodType<T>,
+  handle: (request: T, exchange: Exchange) => Promise<object>,
+): Method {
+  const serve = async (exchange: Exchange) =>
+    sendJson(exchange.response, 200, await handle(decode(schema, await readBody(exchange)), exchange))
+  return { operation, contentType: 'application/json', serve }
+}
+
+/** A streamed request's messages. */
+export async function* messagesOf<T>(exchange: Exchange, schema: z.ZodType<T>): AsyncGenerator<T> {
+  const body = exchange.request.iterator({ destroyOnReturn: false })
+  try {
+    for await (const { flags, data } of transformSplitEnvelope(limits.rpcMessage)(body)) {
+      if (flags !== 0) throw new BerthError('unsupported_media', 'compressed messages are not supported')
+      yield decode(schema, Buffer.from(data.buffer, data.byteOffset, data.length))
+    }
+  } catch (error) {
+    throw error instanceof BerthError ? error : new BerthError('invalid_argument', toBerthError(error).message)
+  }
+}
+
+function envelope(flags: number, json: string, encoding: 'utf8' | 'latin1' = 'utf8'): Buffer {
+  const bytes = Buffer.allocUnsafe(ENVELOPE_BYTES + Buffer.byteLength(json, encoding))
+  bytes.writeUInt8(flags)
+  bytes.writeUInt32BE(bytes.write(json, ENVELOPE_BYTES, encoding), 1)
+  return bytes
+}
+
+/** A streamed answer. Until its first message, an error can still be an HTTP status. */
+export class Answer {
+  #keepalive: Timer | undefined
+
+  constructor(private readonly exchange: Exchange) {}
+
+  send(message: object): Promise<void> | undefined {
+    return this.#write(envelope(0, JSON.stringify(message)))
+  }
+
+  /** For JSON that the caller has put together, all in ASCII. */
+  sendAscii(json: string): Promise<void> | undefined {
+    return this.#write(envelope(0, json, 'latin1'))
+  }
+
+  /** Repeats a message as often as the client asked, so that proxies leave a quiet stream open. */
+  keepAlive(message: object): void {
+    const { response } = this.exchange
+    const interval = Math.min(numberHeader(this.exchange, 'keepalive-ping-interval') ?? 90, 3600) * SECOND
+    this.#keepalive = setInterval(() => response.writableNeedDrain || this.send(message), interval)
+    response.on('close', () => clearInterval(this.#keepalive))
+  }
+
+  /** Ends the operation, and not its work, when the client's timeout passes. */
+  enforceTimeout(operation: Operation): void {
+    const ms = timeoutOf(this.exchange)
+    if (!ms || ms > LONGEST_TIMER) return
+    const timer = setTimeout(() => operation.close(new BerthError('deadline_exceeded', 'the stream timed out')), ms)
+    this.exchange.response.on('close', () => clearTimeout(timer))
+  }
+
+  finish(error?: BerthError): void {
+    clearInterval(this.#keepalive)
+    this.#start().end(envelope(END_OF_STREAM, JSON.stringify({ error: error && connectError(error) })))
+  }
+
+  #write(bytes: Buffer): Promise<void> | undefined {
+    return write(this.#start(), bytes)
+  }
+
+  #start() {
+    const { response } = this.exchange
+    return response.headersSent ? response : response.writeHead(200, { 'content-type': STREAM_TYPE })
+  }
+}
+
+export function streaming(
+  operation: CallerOperation,
+  handle: (exchange: Exchange, answer: Answer) => Promise<void>,
+): Method {
+  const serve = async (exchange: Exchange) => {
+    const answer = new Answer(exchange)
+    try {
+      await handle(exchange, answer)
+      answer.finish()
+    } catch (error) {
+      if (!(error instanceof BerthError) || (error.code === 'sandbox_gone' && !exchange.response.headersSent))
+        throw error
+      answer.finish(error)
+    }
+  }
+  return { operation, contentType: STREAM_TYPE, serve }
+}
+
+/** A call with one request and a streamed answer. */
+export function serverStreaming<T>(
+  operation: CallerOperation,
+  schema: z.ZodType<T>,
+  handle: (request: T, exchange: Exchange, answer: Answer) => Promise<void>,
+): Method {
+  return streaming(operation, async (exchange, answer) => {
+    const requests: T[] = []
+    for await (const request of messagesOf(exchange, schema)) if (requests.push(request) > 1) break
+    if (requests.length !== 1) throw new BerthError('invalid_argument', 'this call takes exactly one message')
+    await handle(requests[0] as T, exchange, answer)
+  })
+}

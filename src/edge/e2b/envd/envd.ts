@@ -1,0 +1,116 @@
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import { BerthError, errorCodes } from '../../../common/errors.ts'
+import type { Log } from '../../../common/log.ts'
+import type { Authority } from '../../../control/authority.ts'
+import type { Router } from '../../../routing/router.ts'
+import { notBuilt } from '../../api.ts'
+import { reported, sendJson } from '../../responses.ts'
+import { type Method, sendUnaryError } from './connect.ts'
+import { download } from './download.ts'
+import { Exchange } from './exchange.ts'
+import { filesystemService } from './filesystem-service.ts'
+import { processService } from './process-service.ts'
+import { SignedUrls } from './signed-urls.ts'
+import { upload } from './upload.ts'
+
+/** Where E2B's own agent listens. Clients name this port for all that Berth's agent does. */
+const ENVD_PORT = '49983'
+const SANDBOX_HOST = /^(\d{1,5})-([a-z0-9]{24})\./
+
+const methods = new Map<string, Method>([
+  ...Object.entries(processService).map(([name, method]) => [`/process.Process/${name}`, method] as const),
+  ...Object.entries(filesystemService).map(([name, method]) => [`/filesystem.Filesystem/${name}`, method] as const),
+])
+
+interface Target {
+  sandbox: string | undefined
+  port: string
+}
+
+/** The sandbox and port that a request is for, by its headers or its host name. Undefined if it is for the API. */
+export function sandboxTargetOf({ headers, url = '' }: IncomingMessage): Target | undefined {
+  const [, port, sandbox] = SANDBOX_HOST.exec(headers.host ?? '') ?? []
+  if (port) return { sandbox, port }
+  const named = headers['e2b-sandbox-id']
+  if (named) return { sandbox: String(named), port: String(headers['e2b-sandbox-port'] ?? ENVD_PORT) }
+  return /^\/(files\b|process\.|filesystem\.)/.test(url) ? { sandbox: undefined, port: ENVD_PORT } : undefined
+}
+
+/** Serves what E2B's clients send to a sandbox, as operations on its agent. */
+export class Envd {
+  readonly #signedUrls: SignedUrls
+
+  constructor(
+    private readonly router: Router,
+    authority: Authority,
+    private readonly log: Log,
+  ) {
+    this.#signedUrls = new SignedUrls(authority)
+  }
+
+  async serve(request: IncomingMessage, response: ServerResponse, target: Target): Promise<void> {
+    const [path = '', query = ''] = (request.url ?? '').split(/\?(.*)/s)
+    const method = methods.get(path)
+    try {
+      if (target.port !== ENVD_PORT) throw notBuilt('service ports')
+      if (method) await this.#call(method, this.#exchange(request, response, target))
+      else if (path === '/files') await this.#transfer(request, response, target, new URLSearchParams(query))
+      else if (path === '/health') {
+        await this.#exchange(request, response, target).ask('ping', {})
+        response.writeHead(204).end()
+      } else throw notBuilt(`the sandbox call ${path}`)
+    } catch (cause) {
+      const error = reported(cause, this.log)
+      const code = errorCodes[error.code].http
+      if (response.headersSent) response.destroy()
+      else if (method && error.code !== 'sandbox_gone') sendUnaryError({ response }, error)
+      else sendJson(response, code, { code, message: error.message })
+    } finally {
+      // Clients read the answer only once they have sent their whole body.
+      if (!request.complete) request.unpipe().resume()
+    }
+  }
+
+  #exchange(request: IncomingMessage, response: ServerResponse, { sandbox }: Target): Exchange {
+    if (!sandbox) throw new BerthError('invalid_argument', 'name the sandbox in the E2b-Sandbox-Id header')
+    return new Exchange(
+      request,
+      response,
+      { sandbox, token: String(request.headers['x-access-token'] ?? '') },
+      this.router,
+    )
+  }
+
+  async #call(method: Method, exchange: Exchange): Promise<void> {
+    const isPlain = (exchange.header('content-encoding') ?? 'identity') === 'identity'
+    if (
+      exchange.request.method !== 'POST' ||
+      exchange.header('content-type')?.split(';')[0] !== method.contentType ||
+      !isPlain
+    ) {
+      throw new BerthError('unsupported_media', `this call takes an uncompressed POST of ${method.contentType}`)
+    }
+    await exchange.screen(method.operation)
+    await method.serve(exchange)
+  }
+
+  async #transfer(request: IncomingMessage, response: ServerResponse, target: Target, query: URLSearchParams) {
+    const isUpload = request.method === 'POST'
+    if (!isUpload && request.method !== 'GET') throw notBuilt(`${request.method} on /files`)
+    const path = query.get('path') ?? undefined
+    const user = query.get('username') || undefined
+    if (path?.includes('\0')) throw new BerthError('invalid_argument', 'a path cannot hold a NUL byte')
+
+    const signer = query.has('signature') && (await this.#signedUrls.callerOf(query, isUpload ? 'write' : 'read'))
+    if (signer && signer.sandbox !== (target.sandbox ?? signer.sandbox))
+      throw new BerthError('unauthenticated', 'invalid signature')
+    if (!signer && !target.sandbox)
+      throw new BerthError('unauthenticated', 'this needs a signature, or a sandbox and its access token')
+    const exchange = signer
+      ? new Exchange(request, response, signer, this.router)
+      : this.#exchange(request, response, target)
+    if (isUpload) return upload(exchange, { path, user })
+    if (!path) throw new BerthError('invalid_argument', 'name the file in the path parameter')
+    return download(exchange, { path, user })
+  }
+}

@@ -1,0 +1,150 @@
+import { Hono } from 'hono'
+import { BerthError, hasCode } from '../../common/errors.ts'
+import { SECOND } from '../../common/limits.ts'
+import { parse } from '../../common/parse.ts'
+import type { ControlPlane } from '../../control/control-plane.ts'
+import { listSandboxes, type Sandbox, type SandboxSpec } from '../../control/store/sandboxes.ts'
+import { type ApiContext, type ApiEnv, bodyOf, notBuilt, ownSandbox, queryOf } from '../api.ts'
+import { errorBody } from '../responses.ts'
+import * as requests from './requests.ts'
+import { connectionView, metricView, phasesOf, sandboxView, snapshotView } from './views.ts'
+
+const MAX_IDEMPOTENCY_KEY = 256
+
+const unbuilt: [feature: string, ...paths: string[]][] = [
+  ['volumes', '/volumes/*', '/volumecontent/*'],
+  ['secrets', '/secrets/*'],
+  ['refreshes; set the timeout instead', '/sandboxes/:id/refreshes'],
+  ['network options: sandboxes have no network', '/sandboxes/:id/network'],
+  ["E2B's sandbox logs; see /berth/v1/sandboxes/{id}/events", '/sandboxes/:id/logs', '/v2/sandboxes/:id/logs'],
+  ['building or listing templates', '/templates/*', '/v2/templates/*', '/v3/templates/*', '/default-templates'],
+  ["E2B's teams; Berth has tenants", '/teams/*', '/unstable/teams/*'],
+]
+
+/** Asks for one more than a page, to learn whether there is a next. */
+function pageOf<T>(c: ApiContext, found: T[], limit: number, cursor: (item: T) => string): T[] {
+  const last = found[limit - 1]
+  if (last && found.length > limit) c.header('x-next-token', cursor(last))
+  return found.slice(0, limit)
+}
+
+/** E2B's REST API. `domain` is what clients put after `PORT-ID.` to name a sandbox's port. */
+export function e2bApi(control: ControlPlane, domain: () => string) {
+  const { db, lifecycle, templates, snapshots, authority, fleet } = control
+  const connection = async (c: ApiContext, sandbox: Sandbox) =>
+    connectionView(sandbox, domain(), await authority.issueToken(sandbox.id, c.var.key.id))
+
+  async function create(c: ApiContext) {
+    const body = await bodyOf(c, requests.NewSandbox)
+    requests.refuseUnbuiltOptions(body)
+    const idempotencyKey = c.req.header('idempotency-key')
+    if ((idempotencyKey?.length ?? 0) > MAX_IDEMPOTENCY_KEY) {
+      throw new BerthError('invalid_argument', `the Idempotency-Key is over ${MAX_IDEMPOTENCY_KEY} characters`)
+    }
+    const onTimeout = body.autoPause ? (body.autoPauseMemory ? 'pause' : 'pause-disk') : 'kill'
+    const autoResume = body.autoResume?.enabled ?? false
+    if (autoResume && onTimeout === 'pause-disk') {
+      throw new BerthError('invalid_argument', 'autoResume cannot be combined with a pause that drops memory')
+    }
+    const { tenant } = c.var.key
+    const { id, alias, image, resources, env, snapshot } = await templates.get(tenant, body.templateID)
+    const metadata = body.metadata ?? {}
+    const spec: SandboxSpec = {
+      alias,
+      image,
+      resources,
+      env: { ...env, ...body.envVars },
+      metadata,
+      onTimeout,
+      autoResume,
+    }
+    const sandbox = await lifecycle.create({
+      tenant,
+      template: id,
+      spec,
+      snapshot,
+      lifeMs: body.timeout,
+      idempotencyKey,
+    })
+    return c.json(await connection(c, sandbox), 201)
+  }
+
+  async function connect(c: ApiContext) {
+    const [before, { timeout, memory }] = [await ownSandbox(c, control), await bodyOf(c, requests.Connect)]
+    const sandbox = await lifecycle.connect(before.id, timeout, { reboot: !memory })
+    return c.json(await connection(c, sandbox), before.state.phase.name === 'paused' ? 201 : 200)
+  }
+
+  async function list(c: ApiContext, defaultStates: string[]) {
+    const state = c.req.queries('state')?.flatMap((value) => value.split(',')) ?? defaultStates
+    const { limit, nextToken, ...query } = parse(requests.ListSandboxes, { ...c.req.query(), state }, 'query')
+    const { tenant } = c.var.key
+    const template = query.template && ((await templates.find(tenant, query.template))?.id ?? query.template)
+    const phases = query.state.flatMap((name) => phasesOf[name])
+    const found = await listSandboxes(db, tenant, { ...query, template, phases, after: nextToken, limit: limit + 1 })
+    const page = pageOf(c, found, limit, ({ startedAt, id }) => requests.cursorOf(startedAt, id))
+    return c.json(page.map((sandbox) => sandboxView(sandbox, domain())))
+  }
+
+  async function metrics(c: ApiContext) {
+    const [{ id, spec, state }, { start, end }] = [await ownSandbox(c, control), queryOf(c, requests.MetricsRange)]
+    if (state.phase.name !== 'running') return c.json([])
+    const worker = await fleet.call(await fleet.get(state.placement.worker))
+    const samples = await worker.samples({ sandbox: id, generation: state.generation }).catch((error) => {
+      if (hasCode(error, 'wrong_state')) return []
+      throw error
+    })
+    const inRange = samples.filter(({ at }) => at >= start * SECOND && at < (end + 1) * SECOND)
+    return c.json(inRange.map((sample) => metricView(sample, spec.resources)))
+  }
+
+  const api = new Hono<ApiEnv>()
+    .on('POST', ['/sandboxes', '/v2/sandboxes'], create)
+    .on('POST', ['/sandboxes/:id/connect', '/v2/sandboxes/:id/connect', '/sandboxes/:id/resume'], connect)
+    .get('/sandboxes', (c) => list(c, ['running']))
+    .get('/v2/sandboxes', (c) => list(c, ['running', 'paused']))
+    .get('/sandboxes/metrics', () => Promise.reject(notBuilt('metrics of several sandboxes in one call')))
+    .get('/sandboxes/:id', async (c) => c.json(sandboxView(await ownSandbox(c, control), domain())))
+    .get('/sandboxes/:id/metrics', metrics)
+    .delete('/sandboxes/:id', async (c) => {
+      await lifecycle.kill((await ownSandbox(c, control)).id)
+      return c.body(null, 204)
+    })
+    .post('/sandboxes/:id/timeout', async (c) => {
+      await lifecycle.setLife((await ownSandbox(c, control)).id, (await bodyOf(c, requests.SetTimeout)).timeout)
+      return c.body(null, 204)
+    })
+    .post('/sandboxes/:id/pause', async (c) => {
+      await lifecycle.pause((await ownSandbox(c, control)).id, await bodyOf(c, requests.Pause))
+      return c.body(null, 204)
+    })
+    .post('/sandboxes/:id/fork', async (c) => {
+      const [{ id }, { count, timeout }] = [await ownSandbox(c, control), await bodyOf(c, requests.Fork)]
+      const results = (await snapshots.fork(id, count, timeout)).map(async (fork) =>
+        fork instanceof BerthError ? { error: errorBody(fork) } : { sandbox: await connection(c, fork) },
+      )
+      return c.json(await Promise.all(results), 201)
+    })
+    .post('/sandboxes/:id/snapshots', async (c) => {
+      const { id, tenant } = await ownSandbox(c, control)
+      return c.json(snapshotView(await snapshots.create(tenant, id, await bodyOf(c, requests.NewSnapshot))), 201)
+    })
+    .get('/snapshots', async (c) => {
+      const { sandboxID, name, limit, nextToken } = queryOf(c, requests.ListSnapshots)
+      const filter = { source: sandboxID, alias: name, after: nextToken, limit: limit + 1 }
+      const found = await templates.listSnapshots(c.var.key.tenant, filter)
+      return c.json(pageOf(c, found, limit, ({ createdAt, id }) => requests.cursorOf(createdAt, id)).map(snapshotView))
+    })
+    .get('/templates/aliases/:alias', async (c) => {
+      const { id, isPublic } = await templates.get(c.var.key.tenant, c.req.param('alias'))
+      return c.json({ templateID: id, public: isPublic })
+    })
+    .delete('/templates/:id{(?!tags$)[^/]+}', async (c) => {
+      await templates.remove(c.var.key.tenant, c.req.param('id'))
+      return c.body(null, 204)
+    })
+
+  for (const [feature, ...paths] of unbuilt)
+    for (const path of paths) api.all(path, () => Promise.reject(notBuilt(feature)))
+  return api
+}

@@ -1,0 +1,35 @@
+import type { ServerResponse } from 'node:http'
+import { type BerthError, errorCodes, toBerthError } from '../common/errors.ts'
+import type { Log } from '../common/log.ts'
+
+export function sendJson(response: ServerResponse, status: number, body: unknown): void {
+  const text = JSON.stringify(body)
+  response.writeHead(status, { 'content-type': 'application/json', 'content-length': Buffer.byteLength(text) })
+  response.end(text)
+}
+
+/** E2B's clients read the status from the body. `reason` is Berth's own code. */
+export const errorBody = (error: BerthError) => ({
+  code: errorCodes[error.code].http,
+  message: error.message,
+  reason: error.code,
+})
+
+/** Anything that is not a `BerthError` is a fault in Berth, and worth a log line. */
+export function reported(error: unknown, log: Log): BerthError {
+  const known = toBerthError(error)
+  if (known !== error) log.error({ err: error }, 'a request failed')
+  return known
+}
+
+/** Writes, and waits if the client is behind. Never fails: the response's `close` tells of a lost client. */
+export function write(response: ServerResponse, bytes: Uint8Array): Promise<void> | undefined {
+  if (response.write(bytes) || response.destroyed) return undefined
+  return new Promise((resolve) => {
+    const done = () => {
+      response.off('drain', done).off('close', done)
+      resolve()
+    }
+    response.on('drain', done).on('close', done)
+  })
+}

@@ -1,0 +1,65 @@
+import { BerthError } from '../common/errors.ts'
+import { signal } from '../linux/spawn.ts'
+import { exportLayer } from './disk-layer.ts'
+import { readFile } from './files/download.ts'
+import { listDirectory, makeDirectory, move, remove, stat } from './files/tree.ts'
+import { writeFiles } from './files/upload.ts'
+import { createWatcher, drainWatcher, removeWatcher, watch } from './files/watchers.ts'
+import * as loop from './loop.ts'
+import { SIGCONT, SIGSTOP, startReaping } from './processes/children.ts'
+import { ProcessTable } from './processes/process-table.ts'
+import { mountRoot } from './root.ts'
+import { StreamTable } from './stream-table.ts'
+import { serveSudo } from './sudo/server.ts'
+import { Transport } from './transport.ts'
+
+const EVERY_OTHER_PROCESS = -1
+
+/** The guest's init: it runs callers' operations, and never returns. */
+export function runAgent(transportFd: number): never {
+  process.umask(0o022)
+  startReaping()
+  const transport = new Transport(transportFd)
+  const processes = new ProcessTable()
+  let layer: string | undefined
+  let stoppedForExport = false
+  const carryOn = () => {
+    if (stoppedForExport) signal(EVERY_OTHER_PROCESS, SIGCONT)
+    stoppedForExport = false
+  }
+
+  const streams: StreamTable = new StreamTable(transport, loop, {
+    async boot(_, stream) {
+      layer = await mountRoot(stream)
+      serveSudo()
+    },
+    assume({ history, env, keepStreams }) {
+      streams.assume(history, keepStreams)
+      processes.environment = env
+      carryOn()
+    },
+    exportDisk({ hold }, stream) {
+      if (!layer) throw new BerthError('wrong_state', 'the guest has not booted')
+      stoppedForExport = true
+      signal(EVERY_OTHER_PROCESS, SIGSTOP)
+      return exportLayer(layer, stream).finally(hold ? undefined : carryOn)
+    },
+    relieveMemory: ({ limitMiB }) => processes.killLargest(limitMiB),
+
+    ping() {},
+    listProcesses: (_, stream) => processes.list(stream),
+    startProcess: (request, stream) => processes.start(request, stream),
+    attachProcess: ({ process }, stream) => processes.attach(process, stream),
+    sendInput: ({ process }, stream) => processes.sendInput(process, stream),
+    closeInput: ({ process }) => processes.alive(process).closeInput(),
+    signalProcess: ({ process, signal }) => processes.signal(process, signal),
+    resizeTerminal: ({ process, size }) => processes.alive(process).resize(size),
+
+    ...{ readFile, writeFiles, stat, listDirectory, makeDirectory, move, remove },
+    ...{ watch, createWatcher, drainWatcher, removeWatcher },
+  })
+
+  transport.onFrame = (frame) => streams.receive(frame)
+  transport.onReset = () => streams.detachAll()
+  return loop.runLoop(() => transport.flush())
+}

@@ -1,0 +1,52 @@
+import { closeSync, constants, fstatSync, openSync, readSync } from 'node:fs'
+import { BerthError } from '../../common/errors.ts'
+import { O_CLOEXEC } from '../../linux/libc.ts'
+import type { FileHead } from '../../wire/guest-messages.ts'
+import type { Arguments } from '../../wire/operations.ts'
+import { Kind, type Stream } from '../../wire/stream.ts'
+import { scratch } from '../scratch.ts'
+import { pathOf } from './tree.ts'
+
+/** Opening a FIFO must not stop the agent. */
+const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY | O_CLOEXEC
+
+/** Sends the bytes from `start` up to `end` or the end of the file, and returns where it stopped. */
+export async function sendBytes(stream: Stream, fd: number, start: number, end: number): Promise<number> {
+  let at = start
+  while (at < end) {
+    if (at > start) await stream.writable()
+    const length = readSync(fd, scratch, 0, Math.min(scratch.length, end - at), at)
+    if (length === 0) break
+    stream.write(Kind.bytes, scratch.subarray(0, length))
+    at += length
+  }
+  return at
+}
+
+export async function readFile(args: Arguments['readFile'], stream: Stream): Promise<void> {
+  const path = pathOf(args)
+  const fd = openSync(path, READ_FLAGS)
+  try {
+    const stats = fstatSync(fd)
+    if (!stats.isFile()) {
+      throw new BerthError(
+        'invalid_argument',
+        `${path} is ${stats.isDirectory() ? 'a directory' : 'not a regular file'}`,
+      )
+    }
+    const head: FileHead = { modified: stats.mtimeMs }
+    // Files under /proc and /sys have no blocks, and a size that says nothing.
+    if (stats.blocks > 0 || !/^\/(proc|sys)\//.test(path)) head.size = stats.size
+    if (args.range && head.size) {
+      const start = args.range.start < 0 ? Math.max(0, head.size + args.range.start) : args.range.start
+      head.range = { start, end: Math.max(start, Math.min(args.range.end ?? Infinity, head.size)) }
+    }
+    stream.send(head)
+    const end = head.range?.end ?? head.size
+    const stopped = await sendBytes(stream, fd, head.range?.start ?? 0, end ?? Infinity)
+    if (end !== undefined && stopped < end)
+      throw new BerthError('wrong_state', `${path} shrank while it was being read`)
+  } finally {
+    closeSync(fd)
+  }
+}

@@ -1,0 +1,81 @@
+import { drainMicrotasks } from 'bun:jsc'
+import type { Cancel } from '../common/clock.ts'
+import { SECOND } from '../common/limits.ts'
+import { Epoll, READABLE, WRITABLE } from '../linux/epoll.ts'
+
+// The agent's event loop. Bun's own cannot wait on a bare descriptor, wakes while idle, and counts time spent
+// frozen or in a snapshot. This one replaces it, so the agent uses no Bun timers and no asynchronous I/O.
+
+type Ready = (() => void) | undefined
+
+const epoll = new Epoll()
+const waiting = new Map<number, { mask: number; read?: Ready; write?: Ready }>()
+
+function want(fd: number, direction: 'read' | 'write', ready: Ready): void {
+  const entry = waiting.get(fd) ?? { mask: 0 }
+  entry[direction] = ready
+  const mask = (entry.read ? READABLE : 0) | (entry.write ? WRITABLE : 0)
+  epoll.change(fd, entry.mask, mask)
+  entry.mask = mask
+  if (mask) waiting.set(fd, entry)
+  else waiting.delete(fd)
+}
+
+/** Calls `ready` for as long as the descriptor is readable. Undefined stops that, and must precede a close. */
+export const whileReadable = (fd: number, ready: Ready) => want(fd, 'read', ready)
+export const whileWritable = (fd: number, ready: Ready) => want(fd, 'write', ready)
+
+function dispatch(fd: number, mask: number): void {
+  if (mask & READABLE) waiting.get(fd)?.read?.()
+  if (mask & WRITABLE) waiting.get(fd)?.write?.()
+}
+
+const LONGEST_WAIT = SECOND
+const timers = new Set<{ due: number; run: () => void }>()
+let earliest = Infinity
+let running = 0
+let lastSeen = performance.now()
+
+/** Milliseconds that the guest has been running. A gap longer than any wait was a freeze or a pause. */
+export function runningTime(): number {
+  const now = performance.now()
+  running += Math.min(now - lastSeen, LONGEST_WAIT * 1.5)
+  lastSeen = now
+  return running
+}
+
+export function after(ms: number, run: () => void): Cancel {
+  const timer = { due: runningTime() + ms, run }
+  timers.add(timer)
+  earliest = Math.min(earliest, timer.due)
+  return () => void timers.delete(timer)
+}
+
+function runTimers(): void {
+  const now = runningTime()
+  if (now < earliest) return
+  earliest = Infinity
+  for (const timer of [...timers]) {
+    if (timer.due > now) earliest = Math.min(earliest, timer.due)
+    else if (timers.delete(timer)) timer.run()
+  }
+}
+
+const LONGEST_TURN = 5
+let turnStarted = 0
+
+/** Long jobs await this between steps, so that other streams get their turn. */
+export function breathe(): Promise<void> | undefined {
+  return performance.now() - turnStarted < LONGEST_TURN ? undefined : new Promise((resolve) => after(0, resolve))
+}
+
+export function runLoop(beforeWaiting: () => void): never {
+  for (;;) {
+    beforeWaiting()
+    const wait = timers.size === 0 ? -1 : Math.max(0, Math.min(Math.ceil(earliest - runningTime()), LONGEST_WAIT))
+    epoll.wait(wait, dispatch)
+    turnStarted = performance.now()
+    runTimers()
+    drainMicrotasks()
+  }
+}

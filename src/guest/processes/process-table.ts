@@ -1,0 +1,101 @@
+import { statSync } from 'node:fs'
+import { BerthError } from '../../common/errors.ts'
+import { limits } from '../../common/limits.ts'
+import { allProcesses } from '../../linux/process-identity.ts'
+import { signal } from '../../linux/spawn.ts'
+import type { ProcessInfo } from '../../wire/guest-messages.ts'
+import type { Arguments, Environment, ProcessSelector } from '../../wire/operations.ts'
+import { readToEnd, type Stream } from '../../wire/stream.ts'
+import { findUser, resolvePath } from '../users.ts'
+import { DEFAULT_PATH, findExecutable, SIGKILL, signalTree } from './children.ts'
+import { RunningProcess } from './running-process.ts'
+
+const matches = (selector: ProcessSelector) => (process: RunningProcess) =>
+  'pid' in selector ? process.pid === selector.pid : process.request.tag === selector.tag
+
+function missing(selector: ProcessSelector): never {
+  const name = 'pid' in selector ? `PID ${selector.pid}` : `tag ${JSON.stringify(selector.tag)}`
+  throw new BerthError('not_found', `no running process has ${name}`)
+}
+
+/** The processes that callers started. */
+export class ProcessTable {
+  /** What every process starts with, under its own variables. */
+  environment: Environment = {}
+  readonly #running = new Map<number, RunningProcess>()
+  /** Those that ended with nobody attached, kept so that their callers can still learn how. */
+  readonly #unobserved: RunningProcess[] = []
+
+  start(request: Arguments['startProcess'], stream: Stream) {
+    const { cmd, args, envs } = request.command
+    const user = findUser(request.user)
+    const cwd = resolvePath(request.command.cwd ?? '', user)
+    if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory()) {
+      throw new BerthError('invalid_argument', `the working directory ${cwd} does not exist`)
+    }
+    const env = {
+      PATH: DEFAULT_PATH,
+      HOME: user.home,
+      USER: user.name,
+      LOGNAME: user.name,
+      ...this.environment,
+      ...envs,
+    }
+    const program = {
+      path: findExecutable(cmd, env.PATH),
+      argv: [cmd, ...args],
+      env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
+      cwd,
+    }
+    const process: RunningProcess = new RunningProcess(request, program, user, (observed) => {
+      if (this.#running.get(process.pid) === process) this.#running.delete(process.pid)
+      if (!observed && this.#unobserved.push(process) > limits.retainedExits) this.#unobserved.shift()
+    })
+    this.#running.set(process.pid, process)
+    return follow(process, stream)
+  }
+
+  attach(selector: ProcessSelector, stream: Stream) {
+    const process = this.#running.values().find(matches(selector)) ?? this.#unobserved.findLast(matches(selector))
+    return follow(process ?? missing(selector), stream)
+  }
+
+  list(stream: Stream): void {
+    for (const { pid, request, isAlive } of this.#running.values()) {
+      if (isAlive) stream.send({ pid, tag: request.tag, command: request.command } satisfies ProcessInfo)
+    }
+  }
+
+  alive(selector: ProcessSelector): RunningProcess {
+    const process = 'pid' in selector ? this.#running.get(selector.pid) : this.#running.values().find(matches(selector))
+    return process?.isAlive ? process : missing(selector)
+  }
+
+  sendInput(selector: ProcessSelector, stream: Stream) {
+    const process = this.alive(selector)
+    return readToEnd(stream, ({ kind, payload }) => process.write(kind, payload))
+  }
+
+  signal(selector: ProcessSelector, number: number): void {
+    signalTree(this.alive(selector).pid, number)
+  }
+
+  /** gVisor has no OOM killer. This kills a whole process group, as a pool would replace a single worker. */
+  killLargest(limitMiB: number): void {
+    const others = allProcesses().filter(({ group, state }) => group > 1 && state !== 'Z')
+    const groups = [...Map.groupBy(others, ({ group }) => group)].map(([group, members]) => ({
+      group,
+      pages: members.reduce((sum, { pages }) => sum + pages, 0),
+    }))
+    const [victim] = groups.sort((a, b) => b.pages - a.pages)
+    if (!victim) return
+    const process = this.#running.get(victim.group)
+    if (process) process.cause = `out of memory: the sandbox reached its limit of ${limitMiB} MiB`
+    signal(-victim.group, SIGKILL)
+  }
+}
+
+function follow(process: RunningProcess, stream: Stream) {
+  stream.send({ pid: process.pid })
+  return process.output.follow(stream)
+}

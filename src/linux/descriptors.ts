@@ -1,0 +1,49 @@
+import { closeSync, openSync } from 'node:fs'
+import { constants } from 'node:os'
+import { check, errno, libc, O_CLOEXEC, O_NONBLOCK, systemError } from './libc.ts'
+
+const { EAGAIN, EINTR } = constants.errno
+const F_GETFL = 3
+const F_SETFL = 4
+const FIONREAD = 0x541b
+const LOCK_EXCLUSIVE_NOW = 2 | 4
+
+export const WOULD_BLOCK = -1
+
+function transferred(result: number | bigint): number {
+  if (result >= 0) return Number(result)
+  const number = errno()
+  return number === EAGAIN || number === EINTR ? WOULD_BLOCK : 0
+}
+
+/** The bytes read, `WOULD_BLOCK`, or 0 once the descriptor has ended or failed. */
+export const readSome = (fd: number, into: Buffer) => transferred(libc.read(fd, into, into.length))
+
+/** The bytes written, `WOULD_BLOCK`, or 0 once the descriptor has failed. */
+export const writeSome = (fd: number, bytes: Buffer) => transferred(libc.write(fd, bytes, bytes.length))
+
+export function setNonBlocking(fd: number): void {
+  check(libc.fcntl(fd, F_SETFL, libc.fcntl(fd, F_GETFL, 0) | O_NONBLOCK), 'fcntl')
+}
+
+export function bytesWaiting(fd: number): number {
+  const count = new Int32Array(1)
+  libc.ioctl(fd, FIONREAD, count)
+  return count[0] as number
+}
+
+export function pipe(): { read: number; write: number } {
+  const fds = new Int32Array(2)
+  check(libc.pipe2(fds, O_CLOEXEC), 'pipe')
+  return { read: fds[0] as number, write: fds[1] as number }
+}
+
+/** Takes a lock that lasts until the descriptor is closed or the process ends. Undefined if another holds it. */
+export function tryLock(path: string): number | undefined {
+  const fd = openSync(path, 'a', 0o600)
+  if (libc.flock(fd, LOCK_EXCLUSIVE_NOW) === 0) return fd
+  const number = errno()
+  closeSync(fd)
+  if (number !== EAGAIN) throw systemError(`lock ${path}`, number)
+  return undefined
+}

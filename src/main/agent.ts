@@ -1,0 +1,3 @@
+import { runAgent } from '../guest/agent.ts'
+
+runAgent(0)

@@ -1,0 +1,225 @@
+import { z } from 'zod'
+import { backoff, type Clock, sleep } from '../common/clock.ts'
+import { BerthError, hasCode, reviveGuestError, toBerthError } from '../common/errors.ts'
+import { limits, SECOND } from '../common/limits.ts'
+import { parse } from '../common/parse.ts'
+import type { Caller } from '../control/authority.ts'
+import type { EdgeIdentity, ExecutionIdentity, SandboxId } from '../identity/execution.ts'
+import { denyReasons, isSameExecution, refreshReasons } from '../identity/verdict.ts'
+import { encodeFrame, type Frame, FrameType, jsonOf, NOT_FORWARDED, tagOf, typeOf } from '../wire/frame.ts'
+import type { LinkPool } from '../wire/link-pool.ts'
+import { type CallerOperation, operations, type StreamName } from '../wire/operations.ts'
+import { Stream } from '../wire/stream.ts'
+import type { RouteCache, Selection } from './route-cache.ts'
+import type { StreamNumbers } from './stream-numbers.ts'
+import type { WorkerChannels } from './worker-channels.ts'
+
+/** A change made by another control process is noticed at least this often. */
+const LOOK_AGAIN = SECOND
+
+const Refusal = z.discriminatedUnion('verdict', [
+  z.object({ verdict: z.literal('RefreshRoute'), reason: z.enum(refreshReasons) }),
+  z.object({ verdict: z.literal('Deny'), reason: z.enum(denyReasons) }),
+])
+
+/** What an edge's operations share. */
+export interface Routing {
+  edge: EdgeIdentity
+  cache: RouteCache
+  links: LinkPool<WorkerChannels>
+  numbers: StreamNumbers
+  live: Set<Operation>
+  clock: Clock
+  /** Calls back when the sandbox changes state. Returns how to stop. */
+  watch(sandbox: SandboxId, changed: () => void): () => void
+  note(sandbox: SandboxId, kind: 'refusal' | 'repair', detail: object): void
+}
+
+const closedByCaller = new BerthError('unavailable', 'the operation was closed')
+const briefly = ({ generation, activation, placement }: ExecutionIdentity) => ({
+  generation,
+  activation,
+  worker: placement.worker,
+})
+
+/**
+ * A caller's stream to a sandbox. It finds the execution, and finds the next when that one refuses it or its path
+ * fails, so that its user sees only a stall. The user must `close` it.
+ */
+export class Operation extends Stream {
+  readonly #definition: (typeof operations)[CallerOperation]
+  #number: number
+  #attempt = 0
+  #selection: Selection | undefined
+  #path: { worker: WorkerChannels; channel: number } | undefined
+  #refusedBy: ExecutionIdentity | undefined
+  /** The history that an open may have reached, and how many opens may have. */
+  #history: string | undefined
+  #maybeDelivered = 0
+  #confirmed = false
+  #failures = 0
+  #deadline: number | undefined
+
+  constructor(
+    private readonly routing: Routing,
+    private readonly caller: Caller,
+    name: CallerOperation,
+    private readonly argsJson: string,
+  ) {
+    super()
+    this.#definition = operations[name]
+    this.#number = routing.numbers.take(caller.sandbox)
+    routing.live.add(this)
+    const selection = routing.cache.peek(caller, this.#definition.scope)
+    const worker = selection && routing.links.peek(selection.route.worker)
+    if (worker) this.#open(selection, worker)
+    else void this.#seek()
+  }
+
+  /** Lets the agent release the stream. Work that it started, such as a command, goes on. */
+  close(reason: Error = closedByCaller): void {
+    if (!this.routing.live.delete(this)) return
+    this.#path?.worker.link.sendLater(encodeFrame(FrameType.close, this.#path.channel))
+    this.abort(reason)
+    this.#leavePath()
+    this.routing.numbers.settle(this.caller.sandbox, this.#number)
+  }
+
+  /** Authorizes the caller again if that is due, and gives the worker the new capability in band. */
+  async renew(): Promise<void> {
+    const { cache } = this.routing
+    const [path, current] = [this.#path, this.#selection]
+    if (!path || !current || cache.isFresh(current)) return
+    try {
+      const selection = await cache.resolve({ caller: this.caller, scope: this.#definition.scope, mayWake: false })
+      if (!selection || this.#path !== path) return
+      if (isSameExecution(selection.route.execution, current.route.execution)) this.#selection = selection
+      // If the execution differs, the worker's verdict on this is what moves the stream.
+      path.worker.link.send(encodeFrame(FrameType.renew, path.channel, { capability: selection.route.capability }))
+    } catch (error) {
+      // After any other failure the capability may lapse, which only suspends the stream.
+      if (hasCode(error, 'unauthenticated', 'sandbox_gone')) this.close(error as Error)
+    }
+  }
+
+  onFrame(frame: Frame): void {
+    try {
+      const type = typeOf(frame)
+      if (type === FrameType.data || type === FrameType.ack) {
+        if (!this.#confirmed) this.#confirm()
+        this.receive(frame)
+        return
+      }
+      if (type === FrameType.close) throw reviveGuestError(jsonOf(frame))
+      this.#leavePath()
+      if (tagOf(frame) === NOT_FORWARDED) this.#maybeDelivered--
+      if (type === FrameType.refuse) this.#refused(parse(Refusal, jsonOf(frame), 'verdict', 'protocol'))
+      else this.#failures++
+      void this.#seek()
+    } catch (error) {
+      this.close(toBerthError(error))
+    }
+  }
+
+  #confirm(): void {
+    this.#confirmed = true
+    this.#failures = 0
+    this.#deadline = undefined
+    this.routing.numbers.settle(this.caller.sandbox, this.#number)
+  }
+
+  #refused({ verdict, reason }: z.infer<typeof Refusal>): void {
+    const { execution } = (this.#selection as Selection).route
+    this.routing.note(execution.sandbox, 'refusal', { verdict, reason, ...briefly(execution) })
+    this.#refusedBy = execution
+    if (verdict === 'RefreshRoute') return
+    this.routing.cache.evict(this.caller, this.#definition.scope, this.#selection)
+    throw new BerthError('denied', `worker ${execution.placement.worker} denied the request: ${reason}`)
+  }
+
+  /** Waits for an execution that has not refused this operation, and a link to its worker. */
+  async #seek(): Promise<void> {
+    const { clock, cache } = this.routing
+    this.#deadline ??= clock.uptime() + limits.stall
+    try {
+      while (!this.isAborted) {
+        if (clock.uptime() > this.#deadline) throw this.#gaveUp()
+        if (this.#failures > 0) await sleep(clock, backoff(this.#failures - 1))
+        const selection = await this.#select()
+        if (!selection || this.isAborted) continue
+        const worker = await this.routing.links.get(selection.route.worker).catch(() => undefined)
+        if (this.isAborted) return
+        if (worker && !worker.isClosed) return this.#open(selection, worker)
+        this.#selection = selection
+        this.#failures++
+      }
+    } catch (error) {
+      cache.evict(this.caller, this.#definition.scope, this.#selection)
+      this.close(toBerthError(error))
+    }
+  }
+
+  /** If there is nothing to select, returns undefined once that may have changed. */
+  async #select(): Promise<Selection | undefined> {
+    const { cache, clock, watch } = this.routing
+    const changed = Promise.withResolvers<void>()
+    const stops = [watch(this.caller.sandbox as SandboxId, changed.resolve), clock.after(LOOK_AGAIN, changed.resolve)]
+    try {
+      const selection = await cache.resolve({
+        ...{ caller: this.caller, scope: this.#definition.scope, failed: this.#selection, refused: this.#refusedBy },
+        // A stream that a pause cut off must not undo that pause.
+        mayWake: this.#maybeDelivered === 0,
+      })
+      if (!selection) await changed.promise
+      return selection
+    } finally {
+      for (const stop of stops) stop()
+    }
+  }
+
+  #open(selection: Selection, worker: WorkerChannels): void {
+    const { edge, numbers, note } = this.routing
+    const { execution, history, capability } = selection.route
+    if (this.#maybeDelivered > 0 && history !== this.#history) this.#startOver()
+    if (this.#refusedBy) note(execution.sandbox, 'repair', { from: briefly(this.#refusedBy), to: briefly(execution) })
+    this.#refusedBy = undefined
+    this.#selection = selection
+    this.#history = history
+    this.#maybeDelivered++
+    this.#confirmed = false
+    const floor = numbers.floor(this.caller.sandbox)
+    const name: StreamName = { edge, number: this.#number, attempt: ++this.#attempt, floor, history }
+    const payload = `{"name":${JSON.stringify(name)},"args":${this.argsJson}}`
+    const channel = worker.users.add(this)
+    this.#path = { worker, channel }
+    const fields = { tag: this.#definition.code, offset: this.consumed, payload, capability }
+    worker.link.send(encodeFrame(FrameType.open, channel, fields))
+    this.attach(worker.link, channel)
+  }
+
+  /** The memory that knew of this operation is gone. */
+  #startOver(): void {
+    if (this.#definition.replay !== 'restart' || !this.isSilent) {
+      throw new BerthError(
+        'outcome_unknown',
+        "the operation's outcome is unknown: the sandbox was rolled back or rebooted",
+      )
+    }
+    this.routing.numbers.settle(this.caller.sandbox, this.#number)
+    this.#number = this.routing.numbers.take(this.caller.sandbox)
+    this.#maybeDelivered = 0
+  }
+
+  #leavePath(): void {
+    this.#path?.worker.users.delete(this.#path.channel)
+    this.#path = undefined
+    this.detach()
+  }
+
+  #gaveUp(): BerthError {
+    const what = `sandbox ${this.caller.sandbox} could not be reached for ${limits.stall / SECOND} s`
+    return this.#maybeDelivered > 0
+      ? new BerthError('outcome_unknown', `the operation's outcome is unknown: ${what}`)
+      : new BerthError('unavailable', what)
+  }
+}

@@ -1,0 +1,29 @@
+/** The sandbox manager's calls to a bridge. They have no schemas, which keeps each bridge process small. */
+export interface BridgeCalls {
+  /** The sandbox and generation that the bridge was started for. */
+  identify(): Promise<{ sandbox: string; generation: number }>
+  /** The manager has verified the transport: greet the agent, and carry the manager's own streams. */
+  release(): Promise<void>
+  /** Carries callers' streams, until the next fence or the end of this connection. */
+  open(): Promise<void>
+  /** Detaches every stream, and thaws the guest so that it can be saved. */
+  fence(): Promise<void>
+  /** The uptime at which the guest must freeze. */
+  lease(request: { until: number }): Promise<void>
+}
+
+export const BRIDGE_SOCKET = 'bridge.sock'
+export const BRIDGE_TRANSPORT_FD = 3
+export const BRIDGE_FREEZER_FD = 4
+
+/** A bridge's uid is this plus its PID, which no other live process has. */
+export const BRIDGE_UID_BASE = 1_900_000_000
+
+export interface BridgeConfig {
+  sandbox: string
+  generation: number
+  /** An empty folder that becomes the bridge's root. */
+  jail: string
+  /** What to write to the freezer's descriptor. */
+  freezer: { freeze: string; thaw: string }
+}

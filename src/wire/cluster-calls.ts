@@ -1,0 +1,116 @@
+import { z } from 'zod'
+import { EdgeIdentity, ExecutionIdentity, Placement, SandboxId, WorkerId } from '../identity/execution.ts'
+import { KeyBundle } from '../identity/key-bundle.ts'
+import type { Service } from './contract.ts'
+
+// The calls between the control plane and its workers. Each may be repeated, delayed or overtaken.
+
+const counter = z.int().positive()
+const done = z.object({})
+
+export const Digest = z.string().regex(/^[0-9a-f]{64}$/)
+export const SnapshotId = z.string().regex(/^[a-z0-9]{1,64}$/)
+
+/** The digest is the manifest's, which in turn holds the digest of every chunk. */
+export const SnapshotRef = z.object({ id: SnapshotId, digest: Digest, memory: z.boolean() })
+export type SnapshotRef = z.infer<typeof SnapshotRef>
+
+export const Resources = z.object({ cpus: counter, memoryMiB: counter, diskMiB: counter })
+export type Resources = z.infer<typeof Resources>
+
+export const Launch = z.object({
+  sandbox: SandboxId,
+  generation: counter,
+  image: Digest,
+  resources: Resources,
+  snapshot: SnapshotRef.optional(),
+})
+export type Launch = z.infer<typeof Launch>
+
+export const Activation = z.object({
+  identity: ExecutionIdentity,
+  history: z.string(),
+  env: z.record(z.string(), z.string()),
+  /** False after a pause, whose callers have all been told that their streams ended. */
+  keepStreams: z.boolean(),
+})
+export type Activation = z.infer<typeof Activation>
+
+export const Checkpoint = z.object({
+  sandbox: SandboxId,
+  generation: counter,
+  activation: counter,
+  snapshot: SnapshotId,
+  memory: z.boolean(),
+  /** Whether this activation must never serve again. */
+  fence: z.boolean(),
+})
+export type Checkpoint = z.infer<typeof Checkpoint>
+
+/** `unadopted`: alive, but not yet activated under this boot. `cut_off`: alive, with its bridge gone. */
+export const Health = z.discriminatedUnion('state', [
+  z.object({ state: z.enum(['well', 'unadopted', 'cut_off']) }),
+  z.object({ state: z.literal('dead'), reason: z.string() }),
+])
+export type Health = z.infer<typeof Health>
+
+export const Sample = z.object({
+  at: z.number(),
+  cpuPercent: z.number(),
+  memoryBytes: z.number(),
+  cacheBytes: z.number(),
+  diskBytes: z.number(),
+})
+export type Sample = z.infer<typeof Sample>
+
+const Resident = z.object({ sandbox: SandboxId, generation: counter })
+export type Resident = z.infer<typeof Resident>
+
+export const workerCalls = {
+  /** Starts or restores a generation, closed to traffic. */
+  launch: { request: Launch.extend({ boot: counter }), reply: done },
+  /** Verifies the bridge and transport, and opens one activation to traffic. */
+  activate: { request: Activation, reply: done },
+  /** Answers once the snapshot is durable. */
+  checkpoint: { request: Checkpoint, reply: SnapshotRef },
+  /** Destroys every generation up to this one, and refuses them from then on. */
+  retire: { request: Resident, reply: done },
+  inspect: { request: Resident, reply: Health },
+  samples: { request: Resident, reply: z.array(Sample) },
+  listSnapshots: { request: z.object({ after: z.string() }), reply: z.array(SnapshotId) },
+  dropSnapshots: { request: z.object({ ids: z.array(SnapshotId) }), reply: done },
+}
+export type WorkerService = Service<typeof workerCalls>
+
+export const Renewal = z.object({
+  placement: Placement,
+  address: z.string().max(300),
+  runtime: z.string().max(30),
+  slots: counter,
+  /** The generations that it holds in good health. */
+  well: z.array(Resident),
+  notices: z.array(z.object({ sandbox: SandboxId, kind: z.literal('out_of_memory'), message: z.string() })),
+})
+export type Renewal = z.infer<typeof Renewal>
+
+export const LeaseGrant = z.object({
+  leaseMs: counter,
+  /** Every generation that is placed on the worker. The lease covers no other. */
+  placed: z.array(Resident),
+  keys: KeyBundle,
+})
+export type LeaseGrant = z.infer<typeof LeaseGrant>
+
+export const controlCalls = {
+  renew: { request: Renewal, reply: LeaseGrant },
+  /** Answers once the worker's sandboxes are moved or paused. */
+  leave: { request: done, reply: done },
+}
+export type ControlService = Service<typeof controlCalls>
+
+/** The first call on a link, and its reply: each end names itself. */
+export const Hello = z.discriminatedUnion('role', [
+  z.object({ role: z.literal('control'), edge: EdgeIdentity }),
+  z.object({ role: z.literal('worker'), worker: WorkerId }),
+])
+export type Hello = z.infer<typeof Hello>

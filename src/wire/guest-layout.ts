@@ -1,0 +1,20 @@
+/** Mount points that every image has, so that a runtime can put the agent and a disk into a read-only root. */
+export const guestPaths = {
+  agent: '/.berth/agent',
+  disk: '/.berth/disk',
+  root: '/.berth/root',
+} as const
+
+export const GUEST_LOADER = 'ld-linux-x86-64.so.2'
+
+/** Keeps Bun from loading .env or bunfig.toml, which can run code, and from fetching packages. */
+export const BUN_FLAGS = ['--no-env-file', '--config=/dev/null', '--no-install']
+
+/** Runs one of the agent's programs through its own loader and libc, so that any image will do. */
+export const guestCommand = (program: 'agent' | 'sudo') => [
+  `${guestPaths.agent}/${GUEST_LOADER}`,
+  ...['--library-path', guestPaths.agent],
+  `${guestPaths.agent}/bun`,
+  ...BUN_FLAGS,
+  `${guestPaths.agent}/${program}.js`,
+]

@@ -1,0 +1,183 @@
+import { type Clock, within } from '../common/clock.ts'
+import { BerthError } from '../common/errors.ts'
+import { SECOND } from '../common/limits.ts'
+import type { ExecutionIdentity } from '../identity/execution.ts'
+import { deny, isSameExecution, type Refusal, refresh } from '../identity/verdict.ts'
+import type { Activation, Checkpoint, Health, SnapshotRef } from '../wire/cluster-calls.ts'
+import type { Arguments, ManagerOperation } from '../wire/operations.ts'
+import { readToEnd } from '../wire/stream.ts'
+import type { Standing } from './admission.ts'
+import { BridgeConnection } from './bridge-connection.ts'
+import { type Guest, Unverified } from './host.ts'
+import type { RuntimeRecord } from './records.ts'
+
+export type ResidentRecord = NonNullable<RuntimeRecord['resident']>
+
+const AGENT_DEADLINE = 30 * SECOND
+
+export const superseded = (what: string) => new BerthError('wrong_state', `${what} has been superseded`)
+
+interface Surroundings {
+  clock: Clock
+  persist(record: ResidentRecord): void
+  /** Its health may have changed. */
+  alarm(): void
+  outOfMemory(): void
+}
+
+/** One generation of a sandbox on this worker. Its manager calls one of the asynchronous methods at a time. */
+export class Execution implements Standing {
+  distrust: Refusal | undefined
+  leaseEnds = 0
+  openBridge: BridgeConnection | undefined
+  #bridge: BridgeConnection | undefined
+  #bridgeIsLost = false
+  #death: string | undefined
+
+  constructor(
+    private record: ResidentRecord,
+    readonly guest: Guest,
+    private readonly around: Surroundings,
+  ) {
+    guest.supervise({
+      relieveMemory: async () => {
+        await this.#tellAgent('relieveMemory', { limitMiB: record.launch.resources.memoryMiB })
+        around.outOfMemory()
+      },
+      condemn: (reason) => this.end(reason),
+    })
+  }
+
+  get generation(): number {
+    return this.record.launch.generation
+  }
+
+  get identity(): ExecutionIdentity | undefined {
+    return this.record.identity
+  }
+
+  get isFenced(): boolean {
+    return (this.identity?.activation ?? 0) <= this.record.fencedThrough
+  }
+
+  health(): Health {
+    const reason = this.#death ?? this.guest.death()
+    if (reason) return { state: 'dead', reason }
+    return { state: this.#bridgeIsLost ? 'cut_off' : this.openBridge ? 'well' : 'unadopted' }
+  }
+
+  /** Greets a new guest, and has it mount its root unless it was restored with one. */
+  async boot(): Promise<void> {
+    const bridge = await this.#verifiedBridge()
+    if (this.record.launch.snapshot?.memory) return
+    const stream = bridge.operate('boot', {})
+    await Promise.all([this.guest.sendDisk(stream).then(() => stream.end()), readToEnd(stream)]).finally(() =>
+      stream.abort(finished),
+    )
+  }
+
+  async activate({ identity, history, env, keepStreams }: Activation): Promise<void> {
+    if (identity.activation <= this.record.fencedThrough || identity.activation < (this.identity?.activation ?? 0)) {
+      throw superseded(`activation ${identity.activation}`)
+    }
+    if (this.openBridge && isSameExecution(identity, this.identity)) return
+    this.#update({ identity })
+    await this.#shut(refresh('activation'))
+    const bridge = await this.#verifiedBridge()
+    await this.#tellAgent('assume', { history, env, keepStreams })
+    await Promise.all([bridge.call('lease', { until: this.leaseEnds }), bridge.call('open')])
+    if (this.#bridge === bridge) this.openBridge = bridge
+  }
+
+  async checkpoint({ activation, snapshot, memory, fence }: Checkpoint): Promise<SnapshotRef> {
+    if (activation < (this.identity?.activation ?? 0)) throw superseded(`activation ${activation}`)
+    if (fence) {
+      this.#update({ fencedThrough: Math.max(activation, this.record.fencedThrough) })
+      await this.#shut(refresh('fenced'))
+      // Memory can be saved without a bridge. One that cannot be reached must not live to freeze the guest.
+      if (!this.#bridge) await this.#verifiedBridge().catch(() => this.guest.killBridge())
+    } else if (!this.openBridge) throw new BerthError('unavailable', 'the sandbox is not serving just now')
+    const exportDisk = memory ? undefined : () => this.#requireBridge().operate('exportDisk', { hold: fence })
+    const digest = await this.guest.save({ snapshot, previous: this.record.lastSnapshot, exportDisk })
+    if (fence) this.guest.freeze()
+    this.#update({ lastSnapshot: snapshot })
+    return { id: snapshot, digest, memory }
+  }
+
+  extendLease(until: number): void {
+    this.leaseEnds = Math.max(this.leaseEnds, until)
+    this.#bridge?.call('lease', { until: this.leaseEnds }).catch(() => {})
+  }
+
+  /** Stops it for good, at once. */
+  end(reason: string): void {
+    this.#death ??= reason
+    this.#bridge?.cancelStreams(refresh('no_record'))
+    this.#bridge?.close()
+    this.guest.kill()
+    this.around.alarm()
+  }
+
+  /** Closes it to callers. No input or output passes from the first line on. */
+  async #shut(refusal: Refusal): Promise<void> {
+    const bridge = this.#bridge
+    this.openBridge = undefined
+    bridge?.cancelStreams(refusal)
+    await this.#promptly(bridge?.call('fence')).catch(() => bridge?.close())
+  }
+
+  async #verifiedBridge(): Promise<BridgeConnection> {
+    try {
+      if (this.#bridge) this.guest.verify()
+      else if (!this.#bridgeIsLost) await this.#connect()
+      return this.#requireBridge()
+    } catch (error) {
+      if (error instanceof Unverified) this.distrust = error.refusal
+      this.#bridge?.close()
+      this.#bridgeIsLost = true
+      throw error
+    }
+  }
+
+  async #connect(): Promise<void> {
+    const bridge = new BridgeConnection(await this.guest.connect(), {
+      closed: () => {
+        this.#bridge = this.openBridge = undefined
+        this.#bridgeIsLost = true
+        this.around.alarm()
+      },
+      violation: (what) => this.end(`its agent broke the protocol: ${what}`),
+    })
+    this.#bridge = bridge
+    const { sandbox, generation } = this.record.launch
+    const serves = await this.#promptly(bridge.call('identify'))
+    if (serves?.sandbox !== sandbox) throw new Unverified(deny('sandbox'), 'the bridge serves another sandbox')
+    if (serves.generation !== generation)
+      throw new Unverified(refresh('generation'), 'the bridge serves another generation')
+    await this.#promptly(bridge.call('release'))
+  }
+
+  #requireBridge(): BridgeConnection {
+    if (!this.#bridge) throw new BerthError('unavailable', this.#death ?? "the sandbox's bridge is gone")
+    return this.#bridge
+  }
+
+  async #tellAgent<Name extends ManagerOperation>(name: Name, args: Arguments[Name]): Promise<void> {
+    const stream = this.#requireBridge().operate(name, args)
+    await this.#promptly(readToEnd(stream)).finally(() => stream.abort(finished))
+  }
+
+  #promptly<T>(work: Promise<T> | undefined): Promise<T | undefined> {
+    const late = () => new BerthError('unavailable', 'the sandbox did not answer in time')
+    return within(this.around.clock, AGENT_DEADLINE, Promise.resolve(work), late)
+  }
+
+  #update(change: Partial<ResidentRecord>): void {
+    if (this.#death) throw new BerthError('wrong_state', `the sandbox has ended: ${this.#death}`)
+    const record = { ...this.record, ...change }
+    this.around.persist(record)
+    this.record = record
+  }
+}
+
+const finished = new Error('the operation has finished')

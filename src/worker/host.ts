@@ -1,0 +1,58 @@
+import type { Refusal } from '../identity/verdict.ts'
+import type { Launch, Resident, Sample } from '../wire/cluster-calls.ts'
+import type { Link } from '../wire/link.ts'
+import type { Stream } from '../wire/stream.ts'
+
+/** A bridge or transport is not what the worker recorded. Nothing has been sent to it. */
+export class Unverified extends Error {
+  constructor(
+    readonly refusal: Refusal,
+    message: string,
+  ) {
+    super(message)
+  }
+}
+
+export interface SaveRequest {
+  snapshot: string
+  /** The snapshot whose chunks may be reused. */
+  previous: string | undefined
+  /** If given, the snapshot holds only the disk that this stream exports. */
+  exportDisk: (() => Stream) | undefined
+}
+
+/** One generation's processes: the runtime, and its bridge. */
+export interface Guest {
+  /** A new connection to the bridge, once all checks of bridge and transport have passed. */
+  connect(): Promise<Link>
+  /** Those checks again. Throws `Unverified`. */
+  verify(): void
+  /** Writes the saved disk, if it was launched from one, to the stream that boots it. */
+  sendDisk(stream: Stream): Promise<void>
+  /** Returns the snapshot's digest once it is durable. Asked again, it returns the same. */
+  save(request: SaveRequest): Promise<string>
+  freeze(): void
+  killBridge(): void
+  /** Why the runtime process is gone, if it is. */
+  death(): string | undefined
+  /** Starts enforcing its memory limit and sampling its usage. */
+  supervise(supervisor: Supervisor): void
+  samples(): Sample[]
+  /** Stops it at once, which fails whatever is under way. */
+  kill(): void
+}
+
+export interface Supervisor {
+  /** Asks the agent to kill something. */
+  relieveMemory(): Promise<unknown>
+  /** The guest cannot go on. */
+  condemn(reason: string): void
+}
+
+/** The machine, as the sandbox manager sees it. Guests outlive the worker process. */
+export interface Host {
+  start(launch: Launch): Promise<Guest>
+  /** Removes the leftovers of every generation but these, and returns the guests of those that it finds. */
+  adopt(wanted: Resident[]): Promise<Map<string, Guest>>
+  destroy(resident: Resident): Promise<void>
+}

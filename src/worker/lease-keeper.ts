@@ -1,0 +1,103 @@
+import { backoff, type Cancel, type Clock, within } from '../common/clock.ts'
+import { BerthError, messageOf } from '../common/errors.ts'
+import { SECOND } from '../common/limits.ts'
+import type { Log } from '../common/log.ts'
+import type { Verifier } from '../identity/key-bundle.ts'
+import { type ControlService, controlCalls, type Renewal } from '../wire/cluster-calls.ts'
+import { client } from '../wire/contract.ts'
+import type { Link } from '../wire/link.ts'
+import { Rpc } from '../wire/rpc.ts'
+import type { SandboxManager } from './manager.ts'
+
+const RENEWALS_PER_LEASE = 3
+/** Lets a burst of alarms share one renewal. */
+const ALARM_DELAY = 10
+
+interface Dependencies {
+  self: Pick<Renewal, 'placement' | 'address' | 'runtime' | 'slots'>
+  dialControl(): Promise<Link>
+  manager: SandboxManager
+  verifier: Verifier
+  clock: Clock
+  log: Log
+}
+
+/** Renews the worker's lease, which is also how it joins, reports and gets its keys. */
+export class LeaseKeeper {
+  #connection: { link: Link; control: ControlService } | undefined
+  #interval = 10 * SECOND
+  #failures = 0
+  #cancelNext: Cancel | undefined
+  #state: 'idle' | 'due' | 'renewing' | 'stopped' = 'idle'
+  #again = false
+
+  constructor(private readonly deps: Dependencies) {
+    deps.manager.onAlarm = () => this.renewSoon()
+  }
+
+  renewSoon(): void {
+    if (this.#state === 'renewing') this.#again = true
+    if (this.#state !== 'idle') return
+    this.#state = 'due'
+    this.#schedule(ALARM_DELAY)
+  }
+
+  /** Asks the control plane to move or pause everything here. */
+  async leave(): Promise<void> {
+    await (await this.#connect()).leave({})
+  }
+
+  stop(): void {
+    this.#state = 'stopped'
+    this.#cancelNext?.()
+  }
+
+  #schedule(ms: number): void {
+    this.#cancelNext?.()
+    this.#cancelNext = this.deps.clock.after(ms, async () => {
+      this.#state = 'renewing'
+      this.#again = false
+      const wait = await this.#renew()
+      if (this.#state !== 'renewing') return
+      this.#state = 'idle'
+      this.#schedule(this.#again ? ALARM_DELAY : wait)
+    })
+  }
+
+  /** Returns how long to wait before the next one. */
+  async #renew(): Promise<number> {
+    const { self, manager, verifier, clock, log } = this.deps
+    try {
+      const control = await this.#connect()
+      const { granted, ...report } = manager.report()
+      // Counted from the sending, so that however late the answer, the lease ends here first.
+      const sent = clock.uptime()
+      const late = () => new BerthError('no_answer', 'the control plane did not answer')
+      const grant = await within(clock, this.#interval, control.renew({ ...self, ...report }), late)
+      verifier.install(grant.keys)
+      granted(grant.placed, sent + grant.leaseMs)
+      this.#failures = 0
+      this.#interval = grant.leaseMs / RENEWALS_PER_LEASE
+      return this.#interval - (clock.uptime() - sent)
+    } catch (error) {
+      this.#connection?.link.close(error as Error)
+      if (this.#failures === 10) log.warn({ reason: messageOf(error) }, 'cannot renew the lease; still trying')
+      return backoff(this.#failures++)
+    }
+  }
+
+  async #connect(): Promise<ControlService> {
+    if (this.#connection) return this.#connection.control
+    const link = await this.deps.dialControl()
+    const rpc = new Rpc(link)
+    link.onFrame = (frame) => void rpc.receive(frame)
+    link.onClose = (reason) => {
+      rpc.close(reason)
+      if (this.#connection?.link === link) this.#connection = undefined
+      // A restarted control plane should hear from every worker at once.
+      if (this.#state === 'idle') this.renewSoon()
+    }
+    this.#connection = { link, control: client(controlCalls, rpc.call) }
+    return this.#connection.control
+  }
+}

@@ -1,0 +1,64 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { chownSync, closeSync, mkdirSync, openSync } from 'node:fs'
+import { connect } from 'node:net'
+import { text } from 'node:stream/consumers'
+import { SocketFolder } from '../../channels/socket-folder.ts'
+import { SocketLink } from '../../channels/socket-link.ts'
+import type { Cgroup } from '../../linux/cgroup.ts'
+import { peerCredentials } from '../../linux/unix-sockets.ts'
+import { BRIDGE_SOCKET, type BridgeConfig } from '../../wire/bridge-calls.ts'
+import { BUN_FLAGS } from '../../wire/guest-layout.ts'
+import { type Processes, verifyPath } from './verification.ts'
+
+export interface BridgeProgram {
+  bun: string
+  script: string
+}
+
+/** Starts a bridge in network and IPC namespaces of its own, and returns its PID once it listens. */
+export async function startBridge(
+  program: BridgeProgram,
+  config: Omit<BridgeConfig, 'freezer'>,
+  transportFd: number,
+  cgroup: Cgroup,
+): Promise<number> {
+  mkdirSync(config.jail, { mode: 0o700 })
+  const { path, ...freezer } = cgroup.freezer
+  const freezerFd = openSync(path, 'w')
+  const command = [program.bun, ...BUN_FLAGS, program.script, JSON.stringify({ ...config, freezer })]
+  const child = spawn('unshare', ['--net', '--ipc', '--', ...command], {
+    stdio: ['ignore', 'pipe', 'pipe', transportFd, freezerFd],
+    env: { PATH: process.env.PATH, BUN_RUNTIME_TRANSPILER_CACHE_PATH: '0' },
+    cwd: '/',
+    detached: true,
+  })
+  closeSync(freezerFd)
+  const { stdout, stderr, pid } = child
+  if (!stdout || !stderr || !pid) throw (await once(child, 'error'))[0]
+  const failed = text(stderr).then((said) => Promise.reject(new Error(`the bridge did not start: ${said.trim()}`)))
+  try {
+    await Promise.race([once(stdout, 'data'), failed])
+  } finally {
+    stdout.destroy()
+    stderr.destroy()
+  }
+  // It has made its socket, and needs to write nothing more.
+  chownSync(config.jail, 0, 0)
+  return pid
+}
+
+/** Connects to whatever listens in the jail, and returns a link only if that proves to be the bridge. */
+export async function connectToBridge(jail: string, processes: Processes) {
+  using folder = new SocketFolder(jail)
+  const socket = connect(folder.pathOf(BRIDGE_SOCKET))
+  try {
+    await once(socket, 'connect')
+    const peer = peerCredentials(socket)
+    verifyPath(peer, processes)
+    return { link: new SocketLink(socket), peer }
+  } catch (error) {
+    socket.destroy()
+    throw error
+  }
+}

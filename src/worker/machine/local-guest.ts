@@ -1,0 +1,145 @@
+import { existsSync } from 'node:fs'
+import { mkdir, rm } from 'node:fs/promises'
+import { join } from 'node:path'
+import { type Cancel, every } from '../../common/clock.ts'
+import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
+import { limits, MiB, SECOND } from '../../common/limits.ts'
+import type { Cgroup } from '../../linux/cgroup.ts'
+import { systemClock } from '../../linux/clock.ts'
+import { type ProcessIdentity, processChange } from '../../linux/process-identity.ts'
+import { signal } from '../../linux/spawn.ts'
+import type { PeerCredentials } from '../../linux/unix-sockets.ts'
+import type { Runtime, Site } from '../../runtimes/runtime.ts'
+import type { Pins } from '../../storage/manifest.ts'
+import type { SnapshotStore } from '../../storage/snapshot-store.ts'
+import type { Resources, Sample } from '../../wire/cluster-calls.ts'
+import type { Stream } from '../../wire/stream.ts'
+import type { Guest, SaveRequest, Supervisor } from '../host.ts'
+import { connectToBridge } from './bridge-process.ts'
+import { DISK_FILE, receiveDisk, sendDisk } from './disk-archive.ts'
+import { MemoryGuard } from './memory-guard.ts'
+import { type Processes, verifyPath } from './verification.ts'
+
+const SAMPLE_EVERY = 5 * SECOND
+const SIGKILL = 9
+
+export const jailIn = (folder: string) => join(folder, 'bridge')
+export const restoreFolderIn = (folder: string) => join(folder, 'restore')
+
+export function killProcess(recorded: ProcessIdentity): void {
+  if (!processChange(recorded)) signal(recorded.pid, SIGKILL)
+}
+
+/** What a later worker process needs in order to adopt a guest. */
+export interface GuestFacts {
+  site: Site
+  resources: Resources
+  pins: Pins
+  processes: Processes
+}
+
+/** A guest on this machine. */
+export class LocalGuest implements Guest {
+  readonly #memory: MemoryGuard
+  readonly #samples: Sample[] = []
+  #peer: PeerCredentials | undefined
+  #stopSampling: Cancel | undefined
+
+  constructor(
+    private readonly facts: GuestFacts,
+    private readonly cgroup: Cgroup,
+    private readonly runtime: Runtime,
+    private readonly store: SnapshotStore,
+  ) {
+    this.#memory = new MemoryGuard(cgroup, facts.resources.memoryMiB * MiB)
+  }
+
+  async connect() {
+    const { link, peer } = await connectToBridge(jailIn(this.facts.site.folder), this.facts.processes)
+    this.#peer = peer
+    return link
+  }
+
+  verify(): void {
+    verifyPath(this.#peer ?? { pid: 0, uid: 0 }, this.facts.processes)
+  }
+
+  async sendDisk(stream: Stream): Promise<void> {
+    const path = join(restoreFolderIn(this.facts.site.folder), DISK_FILE)
+    if (existsSync(path)) await sendDisk(path, stream).finally(() => rm(path, { force: true }))
+  }
+
+  async save({ snapshot, previous, exportDisk }: SaveRequest): Promise<string> {
+    const { site, resources, pins } = this.facts
+    const saved = await this.store.digestOf(snapshot)
+    if (saved) return saved
+    const folder = join(site.folder, `save-${snapshot}`)
+    const clear = () => rm(folder, { recursive: true, force: true })
+    try {
+      await clear()
+      await mkdir(folder)
+      if (exportDisk) await receiveDisk(exportDisk(), join(folder, DISK_FILE), 2 * resources.diskMiB * MiB)
+      else {
+        if (this.#isAlone()) this.cgroup.setFrozen(false)
+        await this.#memory.whileSaving(() => this.runtime.checkpoint(site, folder))
+      }
+      return await this.store.save(snapshot, folder, pins, previous)
+    } catch (error) {
+      const isFull = hasCode(error, 'ENOSPC', 'EDQUOT') || /no space left/i.test(messageOf(error))
+      throw isFull ? new BerthError('disk_full', 'there is no room on the server for the snapshot') : error
+    } finally {
+      clear().catch(() => {})
+    }
+  }
+
+  freeze(): void {
+    this.cgroup.setFrozen(true)
+  }
+
+  killBridge(): void {
+    killProcess(this.facts.processes.bridge)
+    this.#peer = undefined
+  }
+
+  death(): string | undefined {
+    const change = processChange(this.facts.processes.runtime)
+    if (!change) return undefined
+    const exhausted = existsSync(this.cgroup.freezer.path) && this.cgroup.exhausted()
+    if (exhausted === 'memory') return `it ran out of memory (${this.facts.resources.memoryMiB} MiB)`
+    return exhausted === 'tasks' ? 'it started too many processes' : `its runtime process ${change}`
+  }
+
+  supervise(supervisor: Supervisor): void {
+    if (this.death()) return
+    // These fail only once the guest is gone, which its bridge reports.
+    this.#memory.run(supervisor).catch(() => {})
+    let last = { at: Date.now(), cpu: this.cgroup.cpuMilliseconds() }
+    const sample = () => {
+      const now = { at: Date.now(), cpu: this.cgroup.cpuMilliseconds() }
+      const { held, cache } = this.cgroup.memory()
+      const cpuPercent = (100 * (now.cpu - last.cpu)) / Math.max(now.at - last.at, 100) / this.facts.resources.cpus
+      const diskBytes = this.runtime.diskUsed(this.facts.site)
+      this.#samples.push({ at: now.at, cpuPercent, memoryBytes: held, cacheBytes: cache, diskBytes })
+      if (this.#samples.length > limits.metricSamples) this.#samples.shift()
+      last = now
+    }
+    sample()
+    this.#stopSampling = every(systemClock, SAMPLE_EVERY, () => Promise.try(sample).catch(() => {}))
+  }
+
+  samples(): Sample[] {
+    return this.#samples
+  }
+
+  kill(): void {
+    this.#memory.stop()
+    this.#stopSampling?.()
+    this.cgroup.kill()
+    this.killBridge()
+  }
+
+  /** While there is a bridge, the freezer is the bridge's to work. */
+  #isAlone(): boolean {
+    return !this.#peer || Boolean(processChange(this.facts.processes.bridge))
+  }
+}

@@ -1,0 +1,35 @@
+import { deny } from '../../identity/verdict.ts'
+import { holdsSocket, type ProcessIdentity, processChange, socketInode } from '../../linux/process-identity.ts'
+import { type PeerCredentials, peerInode } from '../../linux/unix-sockets.ts'
+import { BRIDGE_TRANSPORT_FD, BRIDGE_UID_BASE } from '../../wire/bridge-calls.ts'
+import { Unverified } from '../host.ts'
+
+/** The processes that a worker started for one generation, as it recorded them. */
+export interface Processes {
+  runtime: ProcessIdentity
+  bridge: ProcessIdentity
+}
+
+function fail(why: string): never {
+  throw new Unverified(deny('bridge'), why)
+}
+
+/**
+ * Follows the kernel's evidence from a connection to the guest: its peer is the recorded bridge, and the peer of
+ * that bridge's transport is held by the recorded runtime. Paths are never evidence.
+ */
+export function verifyPath(peer: PeerCredentials, { runtime, bridge }: Processes): void {
+  if (peer.pid !== bridge.pid || peer.uid !== BRIDGE_UID_BASE + bridge.pid) {
+    fail(`process ${peer.pid} (uid ${peer.uid}) listens where the bridge should`)
+  }
+  // SO_PEERCRED would name whoever made the socket pair, not who holds it.
+  const transport = socketInode(bridge.pid, BRIDGE_TRANSPORT_FD)
+  const farEnd = transport && peerInode(transport)
+  const reachesRuntime = farEnd && holdsSocket(runtime.pid, farEnd)
+  // After the look, so that what was looked at is shown to have been these processes.
+  for (const [name, recorded] of Object.entries({ bridge, runtime })) {
+    const change = processChange(recorded)
+    if (change) fail(`the ${name} process ${change}`)
+  }
+  if (!reachesRuntime) fail("the bridge's transport does not lead to the runtime process")
+}

@@ -1,0 +1,59 @@
+import type { Clock } from '../common/clock.ts'
+import type { Log } from '../common/log.ts'
+import type { EdgeIdentity, Placement } from '../identity/execution.ts'
+import { Verifier } from '../identity/key-bundle.ts'
+import type { SnapshotStore } from '../storage/snapshot-store.ts'
+import type { WorkerService } from '../wire/cluster-calls.ts'
+import type { Link } from '../wire/link.ts'
+import { Admission } from './admission.ts'
+import type { Host } from './host.ts'
+import { LeaseKeeper } from './lease-keeper.ts'
+import { SandboxManager } from './manager.ts'
+import { serveNodeApi } from './node-api.ts'
+import type { RecordStore } from './records.ts'
+
+const SNAPSHOTS_PER_PAGE = 5000
+
+export interface WorkerParts {
+  placement: Placement
+  runtime: string
+  slots: number
+  host: Host
+  records: RecordStore
+  snapshots: Pick<SnapshotStore, 'list' | 'drop'>
+  /** Returns the address at which the control process can reach this worker. */
+  listen(accept: (link: Link, edge: EdgeIdentity) => void): Promise<string>
+  dialControl(): Promise<Link>
+  clock: Clock
+  log: Log
+}
+
+/** Puts a worker together from its parts, adopts what the last boot left, and joins the control plane. */
+export async function startWorker(parts: WorkerParts) {
+  const { placement, runtime, slots, snapshots, clock } = parts
+  const manager = new SandboxManager(parts)
+  await manager.recover()
+  const verifier = new Verifier()
+  const admission = new Admission(verifier, clock, (sandbox) => manager.executionOf(sandbox))
+
+  const done = () => ({})
+  const service: WorkerService = {
+    launch: (request) => manager.launch(request).then(done),
+    activate: (request) => manager.activate(request).then(done),
+    checkpoint: (request) => manager.checkpoint(request),
+    retire: (request) => manager.retire(request).then(done),
+    inspect: async (request) => manager.inspect(request),
+    samples: async (request) => manager.require(request).guest.samples(),
+    listSnapshots: async ({ after }) =>
+      (await snapshots.list()).filter((id) => id > after).slice(0, SNAPSHOTS_PER_PAGE),
+    async dropSnapshots({ ids }) {
+      for (const id of ids) await snapshots.drop(id)
+      return {}
+    },
+  }
+
+  const address = await parts.listen((link, edge) => serveNodeApi(link, edge, { service, admission, clock }))
+  const lease = new LeaseKeeper({ ...parts, self: { placement, address, runtime, slots }, manager, verifier })
+  lease.renewSoon()
+  return { manager, lease }
+}
