@@ -18,8 +18,14 @@ printf '127.0.0.1 localhost berth\n::1 localhost\n' >/etc/hosts
 # A sandbox is its user's own environment, so pip may install into it.
 rm -f /usr/lib/python3*/EXTERNALLY-MANAGED
 
-# Every command is a login shell. Debian's profile forks id(1), and replaces the PATH that the caller chose.
-sed -i '/^if \[ "$(id -u)" -eq 0 \]; then$/,/^export PATH$/d' /etc/profile
+# Every command is a login shell. Debian's profile forks twice, and replaces the PATH that the caller chose.
+cat >/etc/profile <<'PROFILE'
+case $- in *i*) [ -n "$BASH" ] && . /etc/bash.bashrc ;; esac
+for script in /etc/profile.d/*.sh; do
+  [ -r "$script" ] && . "$script"
+done
+unset script
+PROFILE
 
 # The agent's sudo stays in place even if a package pulls in Debian's, which is set-uid and would not work.
 dpkg-divert --quiet --local --no-rename --add /usr/bin/sudo

@@ -150,7 +150,9 @@ export function streaming(
     } catch (error) {
       if (!(error instanceof BerthError) || (error.code === 'sandbox_gone' && !exchange.response.headersSent))
         throw error
-      answer.finish(error)
+      // Without those words the client asks after the sandbox, and then tells its user that it ended in mid-call.
+      const isGone = error.code === 'sandbox_gone'
+      answer.finish(isGone ? new BerthError(error.code, error.message.replace('was not found', 'has stopped')) : error)
     }
   }
   return { operation, contentType: STREAM_TYPE, serve }
