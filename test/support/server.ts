@@ -139,7 +139,8 @@ export class Server {
 
   /** Kills its sandboxes, stops it, and fails if anything is left. */
   async close(): Promise<void> {
-    if (!this.process) await this.start()
+    // After a timeout the test runner has killed it, and its sandboxes still need removing.
+    if (this.process?.exitCode !== null || this.process.signalCode) await this.start()
     this.guests()
     const listed = await this.api('GET', '/v2/sandboxes?limit=1000')
     await Promise.all(

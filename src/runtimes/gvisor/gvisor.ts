@@ -7,6 +7,7 @@ import { setImmediate } from 'node:timers/promises'
 import { KiB, MINUTE } from '../../common/limits.ts'
 import type { GuestSpec, Runtime, Site } from '../runtime.ts'
 import { diskFolder, ociSpec } from './oci-spec.ts'
+import { dropEmptyWrites } from './state-file.ts'
 
 const COMMAND_DEADLINE = 10 * MINUTE
 const KEPT_ERRORS = 4 * KiB
@@ -36,7 +37,8 @@ async function runsc(site: Site, args: string[], transportFd?: number): Promise<
   await setImmediate()
   // The guest holds these too, and could write to them without end.
   for (const pipe of child.stdio) pipe?.destroy()
-  if (code !== 0) throw new Error(`runsc ${args[0]} failed: ${errors.trim() || signal || `exit code ${code}`}`)
+  const [cause] = errors.split(/^goroutine \d+ /m)
+  if (code !== 0) throw new Error(`runsc ${args[0]} failed: ${cause?.trim() || signal || `exit code ${code}`}`)
 }
 
 export const gvisor: Runtime = {
@@ -52,9 +54,11 @@ export const gvisor: Runtime = {
     return Number(await readFile(pidFile, 'utf8'))
   },
 
-  // Without --leave-running, a failed checkpoint kills the guest.
-  checkpoint: (site, into) =>
-    runsc(site, ['checkpoint', '--compression=none', '--leave-running', `--image-path=${into}`]),
+  async checkpoint(site, into) {
+    // Without --leave-running, a failed checkpoint kills the guest.
+    await runsc(site, ['checkpoint', '--compression=none', '--leave-running', `--image-path=${into}`])
+    await dropEmptyWrites(join(into, 'checkpoint.img'))
+  },
 
   diskUsed({ folder }) {
     const disk = diskFolder(folder)
