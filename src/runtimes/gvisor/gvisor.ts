@@ -16,19 +16,16 @@ const KEPT_ERRORS = 4 * KiB
 const FLAGS = ['--network=none', '--directfs=false', '--overlay2=none', '--cpu-num-from-quota']
 
 async function runsc(site: Site, args: string[], transportFd?: number): Promise<void> {
-  // runsc changes the owner of what it hands the guest as stdio, so that must never be the host's /dev/null.
-  const stdio = transportFd ?? 'pipe'
-  const child = spawn(
-    join(site.build, 'runsc'),
-    [`--root=${join(site.folder, 'state')}`, ...FLAGS, ...args, site.name],
-    {
-      stdio: [stdio, 'pipe', 'pipe'],
-      env: {},
-      detached: true,
-      timeout: COMMAND_DEADLINE,
-      killSignal: 'SIGKILL',
-    },
-  )
+  const command = [join(site.build, 'runsc'), `--root=${join(site.folder, 'state')}`, ...FLAGS, ...args, site.name]
+  // Newer releases mount things in their state folder, which must not outlive them on the host.
+  const child = spawn('unshare', ['--mount', '--propagation=slave', '--', ...command], {
+    // runsc changes the owner of what it hands the guest as stdio, so that must never be the host's /dev/null.
+    stdio: [transportFd ?? 'pipe', 'pipe', 'pipe'],
+    env: { PATH: process.env.PATH },
+    detached: true,
+    timeout: COMMAND_DEADLINE,
+    killSignal: 'SIGKILL',
+  })
   let errors = ''
   child.stderr?.on('data', (bytes) => {
     errors = (errors + bytes).slice(0, KEPT_ERRORS)
