@@ -11,13 +11,15 @@ const STRANGERS = ['guest', 'bridge', 'worker', 'control']
 /** No import path may lead from these programs to the control plane, which holds the signer. */
 const VERIFIERS = ['worker', 'bridge', 'agent', 'sudo']
 
+const IMPORT = /(?:\bfrom|\bimport|\b(?:import|require)\s*\()\s*['"`]([^'"`\n]+)['"`]/g
+
 const layerOf = (file: string) => file.split('/')[0] ?? ''
 
 function importsOf(root: string, file: string): string[] {
-  const found = readFileSync(join(root, file), 'utf8').matchAll(/(?:from|import|require)\s*\(?'([^']+)'/g)
-  return [...found].map(([, name = '']) =>
-    name.startsWith('.') ? relative(root, resolve(root, dirname(file), name)) : name,
-  )
+  const found = readFileSync(join(root, file), 'utf8').matchAll(IMPORT)
+  // Bun finds a TypeScript file without its extension, or under that of JavaScript.
+  const fileNamed = (name: string) => relative(root, resolve(root, dirname(file), name)).replace(/(\.[jt]s)?$/, '.ts')
+  return [...found].map(([, name = '']) => (name.startsWith('.') ? fileNamed(name) : name))
 }
 
 function breach(file: string, imported: string): string | undefined {

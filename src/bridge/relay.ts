@@ -79,15 +79,22 @@ export class Relay {
     check()
   }
 
+  /** Nothing passes until a manager has verified the transport and been connected. */
   fromManager(frame: Frame): void {
+    if (!this.#manager) return
     this.#enforceLease()
     const type = typeOf(frame)
-    const stream = this.#streams.get(channelOf(frame))
+    const channel = channelOf(frame)
+    const stream = this.#streams.get(channel)
     if (type === FrameType.open) this.#admit(frame)
-    else if (stream) {
-      if (type === FrameType.ack) stream.granted = offsetOf(frame)
-      else if (type !== FrameType.data) this.#forget(channelOf(frame))
+    else if (!stream) return
+    else if (type === FrameType.data || type === FrameType.ack) {
+      if (type === FrameType.ack) stream.granted = Math.max(stream.granted, offsetOf(frame))
       this.guest.send(frame)
+    } else {
+      // Never as it came: a stray `sync` would void every other stream of the sandbox.
+      this.#forget(channel)
+      this.guest.send(type === FrameType.close ? frame : encodeFrame(FrameType.detach, channel))
     }
   }
 

@@ -9,26 +9,34 @@ const PING_ANSWER = 1
 /** Frames over a socket. All that is sent in one turn of the event loop shares its writes. */
 export class SocketLink implements Link {
   onFrame: (frame: Frame) => void = () => {}
-  onClose: (reason: Error) => void = () => {}
   /** Sees each chunk first, and returns the part that holds frames. */
   filter: ((chunk: Buffer) => Buffer | undefined) | undefined
 
-  #parser = this.#newParser()
+  #parser: FrameParser
   #pending: Frame[] = []
   #flushing = false
   #later: Timer | undefined
   #pinger: Timer | undefined
   #heard = true
-  #closed = false
+  #closed: Error | undefined
+  #onClose: (reason: Error) => void = () => {}
 
-  /** A hostile peer's pings go unanswered, to `onFrame` like any other frame. */
+  /** A hostile peer's pings go unanswered, to `onFrame` like any other frame, and it may send no padding. */
   constructor(
     readonly socket: Socket,
     private readonly options = { hostile: false },
   ) {
+    this.#parser = this.#newParser()
     socket.on('data', (chunk: Buffer) => this.#read(chunk))
     socket.on('error', (error) => this.close(error))
     for (const event of ['end', 'close']) socket.on(event, () => this.close(new Error('the connection was closed')))
+  }
+
+  /** A link can close while a promise hands it to its next owner, who must still hear of that. */
+  set onClose(listener: (reason: Error) => void) {
+    const reason = this.#closed
+    if (reason) queueMicrotask(() => listener(reason))
+    else this.#onClose = listener
   }
 
   get backlog(): number {
@@ -59,6 +67,7 @@ export class SocketLink implements Link {
 
   /** Closes the link if the peer stays silent for about `ms`, as one that is stopped or cut off does. */
   expectAnswersWithin(ms: number): void {
+    if (this.#closed) return
     this.#pinger = setInterval(() => {
       if (!this.#heard) this.close(new Error(`the peer did not answer for ${ms} ms`))
       this.#heard = false
@@ -68,19 +77,20 @@ export class SocketLink implements Link {
 
   close(reason: Error): void {
     if (this.#closed) return
-    this.#closed = true
+    this.#closed = reason
     clearInterval(this.#pinger)
     this.#pending = []
     this.socket.destroy()
-    this.onClose(reason)
+    this.#onClose(reason)
   }
 
   #newParser(): FrameParser {
-    return new FrameParser((frame) => {
+    const receive = (frame: Frame) => {
       if (this.#closed) return
       if (typeOf(frame) !== FrameType.ping || this.options.hostile) this.onFrame(frame)
       else if (tagOf(frame) !== PING_ANSWER) this.send(encodeFrame(FrameType.ping, 0, { tag: PING_ANSWER }))
-    })
+    }
+    return new FrameParser(receive, { padding: !this.options.hostile })
   }
 
   #read(chunk: Buffer): void {

@@ -14,7 +14,7 @@ export const serve =
   <C extends Contract>(contract: C, service: Service<C>): Dispatch =>
   (method, request) => {
     const schemas = Object.hasOwn(contract, method) ? contract[method] : undefined
-    if (!schemas) throw new BerthError('unimplemented', `there is no call named ${method}`)
+    if (!schemas) throw new BerthError('unimplemented', `there is no call named ${method.slice(0, 100)}`)
     return service[method as keyof C](parse(schemas.request, request, `${method} call`, 'protocol') as never)
   }
 

@@ -108,15 +108,21 @@ export class FrameParser {
   #partial: Buffer | undefined
   #filled = 0
 
-  constructor(private readonly onFrame: (frame: Frame) => void) {}
+  /** Without `padding`, zeros between frames and frames spoiled by them are malformed, so neither can be a flood. */
+  constructor(
+    private readonly onFrame: (frame: Frame) => void,
+    private readonly options = { padding: true },
+  ) {}
 
   /** Throws a `protocol` error on malformed input, after which the connection is useless. */
   push(chunk: Buffer): void {
     let at = 0
     while (at < chunk.length) {
       if (this.#partial) at += this.#fill(this.#partial, chunk, at)
-      else if (chunk[at] === 0) at = skipZeros(chunk, at)
-      else {
+      else if (chunk[at] === 0) {
+        if (!this.options.padding) throw malformed('it starts with a zero')
+        at = skipZeros(chunk, at)
+      } else {
         const size = chunk.length - at < HEADER_BYTES ? HEADER_BYTES : frameSize(chunk, at)
         if (at + size > chunk.length) {
           this.#partial = Buffer.allocUnsafe(size)
@@ -145,7 +151,7 @@ export class FrameParser {
 
   #emit(frame: Frame): void {
     const seal = frame[frame.length - 1]
-    if (seal === 0) return
+    if (seal === 0 && this.options.padding) return
     if (seal !== SEAL) throw malformed('it does not end where its length says')
     if (capabilityStart(frame) < HEADER_BYTES) throw malformed('its capability is longer than its payload')
     const offset = offsetOf(frame)

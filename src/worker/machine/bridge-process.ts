@@ -21,7 +21,7 @@ export async function startBridge(
   program: BridgeProgram,
   config: Omit<BridgeConfig, 'freezer'>,
   transportFd: number,
-  cgroup: Cgroup,
+  cgroup: Pick<Cgroup, 'freezer'>,
 ): Promise<number> {
   mkdirSync(config.jail, { mode: 0o700 })
   const { path, ...freezer } = cgroup.freezer

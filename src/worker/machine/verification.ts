@@ -1,3 +1,4 @@
+import { hasCode } from '../../common/errors.ts'
 import { deny } from '../../identity/verdict.ts'
 import { holdsSocket, type ProcessIdentity, processChange, socketInode } from '../../linux/process-identity.ts'
 import { type PeerCredentials, peerInode } from '../../linux/unix-sockets.ts'
@@ -14,6 +15,16 @@ function fail(why: string): never {
   throw new Unverified(deny('bridge'), why)
 }
 
+/** The kernel knows of none if the socket has just closed, or was made in another network namespace. */
+function farEndOf(inode: number): number | undefined {
+  try {
+    return peerInode(inode)
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return undefined
+    throw error
+  }
+}
+
 /**
  * Follows the kernel's evidence from a connection to the guest: its peer is the recorded bridge, and the peer of
  * that bridge's transport is held by the recorded runtime. Paths are never evidence.
@@ -24,7 +35,7 @@ export function verifyPath(peer: PeerCredentials, { runtime, bridge }: Processes
   }
   // SO_PEERCRED would name whoever made the socket pair, not who holds it.
   const transport = socketInode(bridge.pid, BRIDGE_TRANSPORT_FD)
-  const farEnd = transport && peerInode(transport)
+  const farEnd = transport && farEndOf(transport)
   const reachesRuntime = farEnd && holdsSocket(runtime.pid, farEnd)
   // After the look, so that what was looked at is shown to have been these processes.
   for (const [name, recorded] of Object.entries({ bridge, runtime })) {
