@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { chmodSync, rmSync } from 'node:fs'
 import * as net from 'node:net'
 import * as tls from 'node:tls'
-import { BerthError, messageOf } from '../common/errors.ts'
+import { BerthError, hasCode, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { parse } from '../common/parse.ts'
 import type { WorkerId } from '../identity/execution.ts'
@@ -71,7 +71,10 @@ export class ClusterNetwork {
       return address
     }
     const server = tls.createServer({ ...this.#tls(), requestCert: true, handshakeTimeout: HANDSHAKE_MS }, greet)
-    await once(server.on('tlsClientError', ignore).listen(target), 'listening')
+    await once(server.on('tlsClientError', ignore).listen(target), 'listening').catch((error) => {
+      const why = hasCode(error, 'EADDRINUSE') ? 'the port is in use' : messageOf(error)
+      throw new BerthError('unavailable', `cannot listen at ${address}: ${why}`)
+    })
     return address.replace(/\d+$/, String((server.address() as net.AddressInfo).port))
   }
 

@@ -43,6 +43,7 @@ export class Child<Ready> {
 
   constructor(private readonly spec: Spec) {
     this.#running = this.#start()
+    this.#running.catch(() => rmSync(this.#pidFile, { force: true }))
   }
 
   /** Fails if the first start does. */
@@ -85,7 +86,10 @@ export class Child<Ready> {
       line,
       once(child, 'close').then(() => ({ error: `${name} ended as it started` })),
     ])
-    if ('error' in greeting) throw new BerthError('unavailable', greeting.error)
+    if ('error' in greeting) {
+      await exit
+      throw new BerthError('unavailable', greeting.error)
+    }
     void exit.then(() => this.#restart())
     return { process: child, ready: greeting.ready, exit }
   }

@@ -1,7 +1,9 @@
-import { chownSync, mkdirSync } from 'node:fs'
+import { chownSync, lchownSync, mkdirSync, readdirSync } from 'node:fs'
+import { isIPv4 } from 'node:net'
 import { join, resolve } from 'node:path'
 import { parseEnv } from 'node:util'
 import { CONTROL_UID } from '../channels/cluster-network.ts'
+import { BerthError, messageOf } from '../common/errors.ts'
 import { readIfPresent, replaceFile } from '../storage/durable-files.ts'
 
 export const DEFAULT_DATA_FOLDER = '/var/lib/berth'
@@ -44,14 +46,28 @@ export class DataFolder {
   }
 
   prepare(): void {
-    for (const folder of [this.control, this.sockets, this.artifacts, this.snapshots, this.run, this.worker('')]) {
-      mkdirSync(folder, { recursive: true, mode: 0o700 })
+    try {
+      for (const folder of [this.control, this.sockets, this.artifacts, this.snapshots, this.run, this.worker('')]) {
+        mkdirSync(folder, { recursive: true, mode: 0o700 })
+      }
+      for (const folder of [this.control, this.sockets]) chownSync(folder, CONTROL_UID, CONTROL_UID)
+      // A copied or restored folder may have lost its owners.
+      for (const name of readdirSync(this.control)) lchownSync(join(this.control, name), CONTROL_UID, CONTROL_UID)
+    } catch (error) {
+      throw new BerthError('invalid_argument', `cannot keep data in ${this.root}: ${messageOf(error)}`)
     }
-    for (const folder of [this.control, this.sockets]) chownSync(folder, CONTROL_UID, CONTROL_UID)
   }
 
-  async readEnv(): Promise<Partial<Record<'E2B_API_URL' | 'E2B_API_KEY', string>>> {
-    return parseEnv((await readIfPresent(this.envFile))?.toString() ?? '')
+  /** Undefined before the first start. Whatever key stands there becomes an operator's, so it must be a real one. */
+  async readEnv(): Promise<{ url: string | undefined; apiKey: string } | undefined> {
+    const bytes = await readIfPresent(this.envFile)
+    if (!bytes) return undefined
+    const { E2B_API_URL: url, E2B_API_KEY: apiKey = '' } = parseEnv(new TextDecoder().decode(bytes))
+    if (/^e2b_[0-9a-f]{40}$/.test(apiKey)) return { url, apiKey }
+    throw new BerthError(
+      'invalid_argument',
+      `${this.envFile} has no E2B_API_KEY of the form e2b_ and 40 hex digits; mend it, or delete the file to get a new key`,
+    )
   }
 
   /** All four addresses are set, or a client would dial E2B's own. */
@@ -65,10 +81,12 @@ export class DataFolder {
   }
 }
 
-export const isLoopback = (host: string) => /^(localhost|127\.[\d.]+|\[?::1\]?)$/.test(host)
+export const isLoopback = (host: string) =>
+  /^(localhost|::1|\[::1\])$/.test(host) || (isIPv4(host) && host.startsWith('127.'))
 
 /** Names under `localhost` reach this machine with no DNS. */
-export const sandboxDomain = ({ host, hostname, port }: URL) => (isLoopback(hostname) ? `localhost:${port}` : host)
+export const sandboxDomain = ({ host, hostname }: URL) =>
+  isLoopback(hostname) ? host.replace(hostname, 'localhost') : host
 
 export const listeningUrl = (host: string, port: number) =>
   new URL(`http://${host.includes(':') ? `[${host}]` : host}:${port}`)

@@ -20,7 +20,11 @@ const matching = (isValid: (text: string) => boolean, advice: string) => (text: 
   return text
 }
 
-const address = matching((text) => /^\S+:\d{1,5}$/.test(text), 'It must be HOST:PORT.')
+const address = matching(
+  (text) => /^[\w.:[\]-]+:\d+$/.test(text) && URL.canParse(`tls://${text}`),
+  'It must be HOST:PORT.',
+)
+const host = (text: string) => text.replace(/^\[(.*)\]$/, '$1')
 const origin = matching(
   (text) => /^https?:\/\/[\w.:[\]-]+\/?$/.test(text) && URL.canParse(text),
   'It must be like https://berth.example.com.',
@@ -31,7 +35,11 @@ const workerName = matching(
 )
 
 /** npm runs scripts in the checkout, but a relative path means one from where the user stood. */
-const path = (text: string) => resolve(process.env.INIT_CWD ?? '', text)
+function path(text: string): string {
+  if (!text) throw new InvalidArgumentError('It must be a path.')
+  const isMovedByNpm = process.env.npm_package_json === resolve('package.json')
+  return resolve((isMovedByNpm && process.env.INIT_CWD) || '', text)
+}
 
 const dataDir = () =>
   new Option('--data-dir <folder>', 'where everything is stored').default(DEFAULT_DATA_FOLDER).argParser(path)
@@ -56,7 +64,7 @@ export const program = new Command('berth')
 
 withWorkerSetup(program.command('up').description('set up what is missing, and serve'))
   .option('--port <port>', 'the HTTP port; 0 takes a free one', between(0, 65_535), 7480)
-  .option('--host <address>', 'the address to listen on', '127.0.0.1')
+  .option('--host <address>', 'the address to listen on', host, '127.0.0.1')
   .option('--behind-proxy', 'allow a non-loopback address, as a proxy in front adds TLS')
   .option('--public-url <url>', 'the address that clients use', origin)
   .option('--workers <count>', 'how many workers to run', between(0, 64), 2)

@@ -13,15 +13,15 @@ import { machineSlots, say, stopSignal, type WorkerSetup } from './shared.ts'
 /** Makes a worker's key, and has the running server certify it. */
 export async function enrol(name: string, { dataDir }: { dataDir: string }): Promise<void> {
   const data = new DataFolder(dataDir)
-  const { E2B_API_URL: url, E2B_API_KEY: apiKey = '' } = await data.readEnv()
-  if (!url) throw new BerthError('unavailable', `${data.envFile} does not exist; run berth up first`)
+  const { url, apiKey = '' } = (await data.readEnv()) ?? {}
+  if (!url) throw new BerthError('unavailable', `${data.envFile} names no server; run berth up first`)
   const { key, publicKey } = await generatePeerKey()
   const request = { method: 'POST', headers: { 'x-api-key': apiKey }, body: JSON.stringify({ publicKey }) }
   const response = await fetch(`${url}/berth/v1/workers/${name}/certificate`, request).catch((error) => {
     throw new BerthError('unavailable', `cannot reach Berth at ${url}: ${messageOf(error)}`)
   })
-  const answer = (await response.json()) as { message?: string }
-  if (!response.ok) throw new BerthError('unavailable', answer.message ?? response.statusText)
+  const answer = (await response.json().catch(() => undefined)) as { message?: string } | undefined
+  if (!response.ok || !answer) throw new BerthError('unavailable', answer?.message ?? `${url} is not Berth`)
   await mkdir(data.worker(name), { recursive: true, mode: 0o700 })
   await replaceFile(data.workerCredentials(name), JSON.stringify({ ...answer, key }))
   say(`Wrote ${data.workerCredentials(name)}`)
@@ -34,6 +34,7 @@ export async function runRemoteWorker(name: string, options: WorkerSetup & { con
   if (!existsSync(data.workerCredentials(name))) {
     throw new BerthError('unavailable', `worker ${name} has no certificate; run berth enrol ${name} first`)
   }
+  data.prepare()
   const config: WorkerConfig = {
     ...{ dataDir: data.root, name, slots: options.slots ?? machineSlots() },
     builds: await provision(data, options, say),

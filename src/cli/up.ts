@@ -31,6 +31,8 @@ function requireSafeAddress({ host, behindProxy, publicUrl }: UpOptions): void {
   )
 }
 
+const forShell = (path: string) => (/^[\w./-]+$/.test(path) ? path : `'${path.replaceAll("'", `'\\''`)}'`)
+
 /** Runs a control process and its workers until a signal comes, and then pauses every sandbox. */
 export async function up(options: UpOptions): Promise<void> {
   requireSafeAddress(options)
@@ -40,8 +42,8 @@ export async function up(options: UpOptions): Promise<void> {
   if (tryLock(join(data.run, 'lock')) === undefined) {
     throw new BerthError('unavailable', `Berth is already running on ${data.root}; stop it, or pass another --data-dir`)
   }
+  const apiKey = (await data.readEnv())?.apiKey ?? generateApiKey()
   const builds = await provision(data, options, say)
-  const apiKey = (await data.readEnv()).E2B_API_KEY ?? generateApiKey()
   const stopped = stopSignal()
   const shared = { pidFolder: data.run, say }
 
@@ -63,8 +65,12 @@ export async function up(options: UpOptions): Promise<void> {
     const config: WorkerConfig = { dataDir: data.root, name: `w${index + 1}`, slots, builds }
     return new Child({ ...shared, name: config.name, program: 'worker', config })
   })
-  await Promise.all(workers.map((worker) => worker.ready()))
-  say(`Berth is serving at ${url.origin}. To point E2B's clients at it:\n  . ${data.envFile}`)
+  await Promise.all(workers.map((worker) => worker.ready())).catch(async (error) => {
+    // The next start must not find them still holding their locks and the port.
+    await Promise.all([control, ...workers].map((child) => child.stop('hang up')))
+    throw error
+  })
+  say(`Berth is serving at ${url.origin}. To point E2B's clients at it:\n  . ${forShell(data.envFile)}`)
 
   await stopped
   say('Pausing sandboxes; they resume on access after the next start')

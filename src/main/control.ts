@@ -44,6 +44,7 @@ function dropPrivileges(data: DataFolder): void {
 async function listen(edge: ReturnType<typeof createEdge>, { host, port }: ControlConfig): Promise<number> {
   await once(edge.listen(port, host), 'listening').catch((error) => {
     if (hasCode(error, 'EADDRINUSE')) throw new Error(`port ${port} is in use; pass another with --port`)
+    if (hasCode(error, 'EADDRNOTAVAIL')) throw new Error(`${host} is not an address of this machine`)
     throw hasCode(error, 'EACCES') ? new Error(`the server is unprivileged, and cannot use port ${port}`) : error
   })
   return (edge.address() as AddressInfo).port

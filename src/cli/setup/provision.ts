@@ -1,15 +1,14 @@
-import { createHash } from 'node:crypto'
 import { statSync } from 'node:fs'
-import { copyFile, mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
+import { copyFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { run } from '../../common/run.ts'
 import { BASE_RECIPE, buildBaseImage } from '../../images/base-image.ts'
 import { bootstrap, DEBIAN_SUITE } from '../../images/debian.ts'
 import { Artifacts, share } from '../../storage/artifacts.ts'
-import { readIfPresent, replaceFile } from '../../storage/durable-files.ts'
 import type { DataFolder } from '../data-folder.ts'
 import type { Builds } from '../process-config.ts'
+import { BuildCache, removeUnfinished } from './build-cache.ts'
 import { bundle, systemLibraries } from './programs.ts'
 import { checkBuildTools, meet } from './requirements.ts'
 
@@ -18,28 +17,6 @@ const OLDEST_GVISOR = 20240729
 
 type Say = (line: string) => void
 
-/** What every installation on a machine can share, found again by the recipe that made it. */
-class BuildCache {
-  readonly artifacts: Artifacts
-
-  constructor(private readonly folder: string) {
-    this.artifacts = new Artifacts(folder)
-  }
-
-  async get(recipe: string[], build: (folder: string, scratch: string) => Promise<unknown>): Promise<string> {
-    const index = join(this.folder, `recipe-${createHash('sha256').update(JSON.stringify(recipe)).digest('hex')}`)
-    const known = (await readIfPresent(index))?.toString()
-    if (known && this.artifacts.has(known)) return known
-    await mkdir(this.folder, { recursive: true, mode: 0o700 })
-    const scratch = await mkdtemp(join(this.folder, 'scratch-'))
-    const digest = await this.artifacts
-      .create((folder) => build(folder, join(scratch, 'root')))
-      .finally(() => rm(scratch, { recursive: true, force: true }))
-    await replaceFile(index, digest)
-    return digest
-  }
-}
-
 function fingerprint(path: string): string {
   const { size, mtimeMs } = statSync(path)
   return `${path} ${size} ${mtimeMs}`
@@ -47,7 +24,9 @@ function fingerprint(path: string): string {
 
 /** A build from source does not know its release, and is taken on trust. */
 async function requireRecentGvisor(path: string): Promise<void> {
-  const version = (await run([path, '--version'])).join(' ')
+  const version = (await run([path, '--version']).catch(() => [])).join(' ')
+  if (!version.includes('runsc version'))
+    throw new BerthError('invalid_argument', `${path} is not a runsc that can be run`)
   const release = Number(/\b(20\d{6})\./.exec(version)?.[1])
   if (release < OLDEST_GVISOR) {
     throw new BerthError('invalid_argument', `${path} is gVisor ${release}, and Berth needs ${OLDEST_GVISOR} or later`)
@@ -80,9 +59,10 @@ export async function provision(
   options: { cacheDir: string; runsc?: string },
   say: Say,
 ): Promise<Builds> {
-  const cache = new BuildCache(options.cacheDir)
   const [bridge, agent, sudo] = await Promise.all([bundle('bridge'), bundle('agent'), bundle('sudo')])
   const libraries = systemLibraries()
+  using cache = await BuildCache.open(options.cacheDir, say)
+  await removeUnfinished(data.artifacts)
   const bun = await cache.get(['bun', Bun.revision], (folder) => copyFile(process.execPath, join(folder, 'bun')))
   const builds = {
     bun,

@@ -1,0 +1,78 @@
+import { afterAll, expect, test } from 'bun:test'
+import { once } from 'node:events'
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { type AddressInfo, createServer } from 'node:net'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { berth, expectMistake } from '../support/cli.ts'
+import { Server } from '../support/server.ts'
+
+const folder = mkdtempSync(join(tmpdir(), 'berth-mistakes-'))
+const data = join(folder, 'data')
+afterAll(() => rmSync(folder, { recursive: true }))
+
+const up = (...flags: string[]) => berth(['up', '--data-dir', data, '--port', '0', ...flags], { cwd: folder })
+
+// 192.0.2.0/24 is kept for documentation: should a guard fail, there is no such address here to listen on.
+test.each([
+  ['--prot 80', 'Did you mean --port?'],
+  ['--port http', 'a whole number from 0 to 65535'],
+  ['--port 65536', 'a whole number from 0 to 65535'],
+  ['--workers -1', 'a whole number from 0 to 64'],
+  ['--workers', 'argument missing'],
+  ['--data-dir=', 'It must be a path'],
+  ['--cluster-listen 7000', 'It must be HOST:PORT'],
+  ['--cluster-listen 127.0.0.1:99999', 'It must be HOST:PORT'],
+  ['--public-url berth.example.com', 'It must be like https://'],
+  ['now', 'too many arguments'],
+  ['--host 192.0.2.1', 'not a loopback address'],
+  ['--host 127.0.0.1.1', 'not a loopback address'],
+  ['--host 192.0.2.1 --behind-proxy', 'pass --behind-proxy and --public-url'],
+  ['--host 192.0.2.1 --public-url https://berth.example.com', 'pass --behind-proxy and --public-url'],
+])('refuses `berth up %s` before it touches anything', async (flags, what) => {
+  await expectMistake(up(...flags.split(' ')), what)
+  expect(readdirSync(folder)).toEqual([])
+})
+
+test('suggests the command that was meant', () => expectMistake(berth(['docter']), 'Did you mean doctor?'))
+
+test('says what must come before `enrol` and `worker`', async () => {
+  await expectMistake(berth(['enrol', 'w3', '--data-dir', data]), 'run berth up first')
+  const addresses = ['--control', '127.0.0.1:1', '--listen', '127.0.0.1:0']
+  await expectMistake(berth(['worker', 'w3', '--data-dir', data, ...addresses]), 'run berth enrol w3 first')
+  await expectMistake(berth(['enrol', '../w3', '--data-dir', data]), 'lower-case letters')
+})
+
+test('refuses a data folder that is a file', async () => {
+  writeFileSync(join(folder, 'file'), '')
+  await expectMistake(up('--data-dir', 'file'), `cannot keep data in ${join(folder, 'file')}`)
+})
+
+test('refuses a --runsc that is missing, is something else, or is too old', async () => {
+  writeFileSync(join(folder, 'old'), '#!/bin/sh\necho runsc version release-20221219.0', { mode: 0o755 })
+  await expectMistake(up('--runsc', 'absent'), 'absent is not a runsc')
+  await expectMistake(up('--runsc', '/bin/true'), 'true is not a runsc')
+  await expectMistake(up('--runsc', 'old'), 'is gVisor 20221219, and Berth needs 20240729 or later')
+})
+
+test('a start that fails late says why, leaves nothing running, and the next one works', async () => {
+  const server = new Server([], data)
+  const expectNothingLeft = () => expect([server.leaks(), readdirSync(join(data, 'run'))]).toEqual([[], ['lock']])
+  await using squatter = createServer()
+  await once(squatter.listen(0, '127.0.0.1'), 'listening')
+  const { port } = squatter.address() as AddressInfo
+
+  await expectMistake(up('--port', String(port)), `port ${port} is in use; pass another with --port`)
+  await expectMistake(up('--cluster-listen', `127.0.0.1:${port}`), 'the port is in use')
+  const proxied = ['--behind-proxy', '--public-url', 'https://berth.example.com']
+  await expectMistake(up('--host', '192.0.2.1', ...proxied), '192.0.2.1 is not an address of this machine')
+  expectNothingLeft()
+  expect(existsSync(join(data, 'env'))).toBe(false)
+
+  const obstacle = join(data, 'workers/w2/lock')
+  mkdirSync(obstacle, { recursive: true })
+  await expectMistake(up(), obstacle)
+  expectNothingLeft()
+  rmSync(obstacle, { recursive: true })
+  await (await server.start()).close()
+})
