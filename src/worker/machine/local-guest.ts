@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs'
+import { existsSync, statfsSync } from 'node:fs'
 import { mkdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type Cancel, every } from '../../common/clock.ts'
@@ -28,6 +28,12 @@ export const restoreFolderIn = (folder: string) => join(folder, 'restore')
 
 export function killProcess(recorded: ProcessIdentity): void {
   if (!processChange(recorded)) signal(recorded.pid, SIGKILL)
+}
+
+function isOnFullDisk(folder: string): boolean {
+  if (!existsSync(folder)) return false
+  const { bavail, bsize } = statfsSync(folder)
+  return bavail * bsize < MiB
 }
 
 /** What a later worker process needs in order to adopt a guest. */
@@ -85,7 +91,9 @@ export class LocalGuest implements Guest {
       }
       return await this.store.save(snapshot, folder, pins, previous)
     } catch (error) {
-      const isFull = hasCode(error, 'ENOSPC', 'EDQUOT') || /no space left/i.test(messageOf(error))
+      // The runtime does not always say that this is why it failed.
+      const isFull =
+        hasCode(error, 'ENOSPC', 'EDQUOT') || /no space left/i.test(messageOf(error)) || isOnFullDisk(folder)
       throw isFull ? new BerthError('disk_full', 'there is no room on the server for the snapshot') : error
     } finally {
       clear().catch(() => {})
