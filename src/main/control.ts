@@ -10,8 +10,9 @@ import { startLogging } from '../cli/logger.ts'
 import type { ControlConfig } from '../cli/process-config.ts'
 import { stopSignal } from '../cli/shared.ts'
 import { sleep } from '../common/clock.ts'
-import { hasCode } from '../common/errors.ts'
+import { hasCode, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
+import { parse } from '../common/parse.ts'
 import { FIRST_TENANT } from '../control/api-keys.ts'
 import { certify, generateAuthority, generatePeerKey } from '../control/certificates.ts'
 import { type ControlPlane, createControlPlane } from '../control/control-plane.ts'
@@ -26,6 +27,8 @@ import { loadOrCreate, nextBoot } from '../storage/durable-files.ts'
 import type { DialWorker } from '../wire/link-pool.ts'
 
 const STATE = '/tmp/state'
+const SECRETS = 'secrets.json'
+const AUTHORITY = 'cluster-ca.json'
 const DRAIN = 3 * SECOND
 const WAIT_FOR_WORKERS = 10 * SECOND
 
@@ -65,8 +68,13 @@ async function start(config: ControlConfig) {
   dropPrivileges(data)
 
   const db = await openDatabase(join(STATE, 'berth.db'))
-  const signer = new Signer(Secrets.parse(await loadOrCreate(join(STATE, 'secrets.json'), generateSecrets)))
-  const clusterAuthority = await loadOrCreate(join(STATE, 'cluster-ca.json'), generateAuthority)
+  const unusable = (name: string) => (error: unknown) => {
+    throw new Error(`cannot use ${join(data.control, name)}: ${messageOf(error)}`)
+  }
+  const signer = await loadOrCreate(join(STATE, SECRETS), generateSecrets)
+    .then((stored) => new Signer(parse(Secrets, stored, 'keys')))
+    .catch(unusable(SECRETS))
+  const clusterAuthority = await loadOrCreate(join(STATE, AUTHORITY), generateAuthority).catch(unusable(AUTHORITY))
   const identity = { name: 'edge', boot: await nextBoot(join(STATE, 'boot')) }
   const { key, publicKey } = await generatePeerKey()
   const credentials = { ...(await certify(clusterAuthority, { role: 'control' }, publicKey)), key }

@@ -1,11 +1,11 @@
 import { afterAll, expect, test } from 'bun:test'
 import { once } from 'node:events'
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { type AddressInfo, createServer } from 'node:net'
 import { tmpdir } from 'node:os'
-import { join } from 'node:path'
-import { berth, expectMistake } from '../support/cli.ts'
-import { Server } from '../support/server.ts'
+import { dirname, join } from 'node:path'
+import { berth, expectMistake, launch } from '../support/cli.ts'
+import { BERTH, Server } from '../support/server.ts'
 
 const folder = mkdtempSync(join(tmpdir(), 'berth-mistakes-'))
 const data = join(folder, 'data')
@@ -53,6 +53,20 @@ test('refuses a --runsc that is missing, is something else, or is too old', asyn
   await expectMistake(up('--runsc', 'absent'), 'absent is not a runsc')
   await expectMistake(up('--runsc', '/bin/true'), 'true is not a runsc')
   await expectMistake(up('--runsc', 'old'), 'is gVisor 20221219, and Berth needs 20240729 or later')
+})
+
+test('refuses a data folder on a file system that forbids programs', async () => {
+  const script = 'mkdir noexec && mount --bind noexec noexec && mount -o remount,bind,noexec noexec && exec "$@"'
+  const command = ['unshare', '--mount', 'sh', '-c', script, 'sh', BERTH, 'up', '--data-dir', 'noexec', '--port', '0']
+  await expectMistake(launch(command, { cwd: folder }), 'programs cannot run from')
+})
+
+test('names a damaged key file, and does not replace it', async () => {
+  const secrets = join(folder, 'damaged/control/secrets.json')
+  mkdirSync(dirname(secrets), { recursive: true })
+  writeFileSync(secrets, '{}')
+  await expectMistake(up('--data-dir', 'damaged'), `cannot use ${secrets}`)
+  expect(readFileSync(secrets, 'utf8')).toBe('{}')
 })
 
 test('a start that fails late says why, leaves nothing running, and the next one works', async () => {

@@ -188,7 +188,7 @@ test('a writer that ignores its credit still sends only a window, and an abort f
       const waits = Promise.allSettled([stream.writable(), stream.next()])
       const reason = new Error('aborted')
       stream.abort(reason)
-      expect(await waits).toEqual(Array(2).fill({ status: 'rejected', reason }))
+      expect<unknown[]>(await waits).toEqual(Array(2).fill({ status: 'rejected', reason }))
     }),
     50,
   ))

@@ -149,7 +149,7 @@ describe('scope', () => {
         edge.present(target, 'exportDisk', { hold: true }, options),
         edge.present(target, 'relieveMemory', { limitMiB: 1 }, options),
       ])
-      expect(outcomes).toEqual(Array(4).fill({ ...deny('purpose'), forwarded: false }))
+      expect<unknown[]>(outcomes).toEqual(Array(4).fill({ ...deny('purpose'), forwarded: false }))
     }
     expect((await sandbox.commands.run('echo "[$PLANTED]"')).stdout).toBe('[]\n')
   })

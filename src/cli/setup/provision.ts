@@ -1,5 +1,5 @@
 import { statSync } from 'node:fs'
-import { copyFile, writeFile } from 'node:fs/promises'
+import { access, constants, copyFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { run } from '../../common/run.ts'
@@ -78,5 +78,8 @@ export async function provision(
   }
   const artifacts = new Artifacts(data.artifacts)
   for (const digest of Object.values(builds)) await artifacts.adopt(digest, cache.artifacts)
+  await access(join(artifacts.folder(bun, 'Bun'), 'bun'), constants.X_OK).catch(() => {
+    throw new BerthError('invalid_argument', `programs cannot run from ${data.root} (noexec?); pass another --data-dir`)
+  })
   return builds
 }
