@@ -1,5 +1,7 @@
 import { BerthError, type ErrorCode, messageOf } from '../common/errors.ts'
 
+const LONGEST_PATH = 4096
+
 const byErrno: Record<string, [ErrorCode, string]> = {
   ENOENT: ['not_found', 'no such file or directory'],
   EEXIST: ['already_exists', 'it already exists'],
@@ -29,5 +31,5 @@ export function toGuestError(error: unknown): BerthError {
   const known = byErrno[code ?? '']
   if (!known) return new BerthError('internal', messageOf(error))
   const subject = path ?? messageOf(error).replace(/^\w+: /, '')
-  return new BerthError(known[0], `${subject}: ${known[1]}`)
+  return new BerthError(known[0], `${subject.slice(0, LONGEST_PATH)}: ${known[1]}`)
 }

@@ -5,8 +5,18 @@ export const DEBIAN_KEYRING = '/usr/share/keyrings/debian-archive-keyring.gpg'
 
 /** Unpacks Debian packages into a new folder, with apt checking their signatures. Nothing is installed on the host. */
 export async function bootstrap(root: string, options: string[], onStep: (step: string) => void): Promise<void> {
-  // In namespaces of its own, whatever it mounts or starts ends with it.
-  const isolated = ['unshare', '--mount', '--pid', '--fork', '--kill-child', '--mount-proc', '--']
+  // In namespaces of its own, whatever it mounts or starts ends with it, and it ends with this process.
+  const isolated = [
+    'setpriv',
+    '--pdeathsig=KILL',
+    'unshare',
+    '--mount',
+    '--pid',
+    '--fork',
+    '--kill-child',
+    '--mount-proc',
+    '--',
+  ]
   await run(
     [...isolated, 'mmdebstrap', '--mode=root', `--keyring=${DEBIAN_KEYRING}`, ...options, DEBIAN_SUITE, root],
     (line) => {

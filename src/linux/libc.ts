@@ -38,6 +38,7 @@ export const { symbols: libc } = dlopen('libc.so.6', {
   utimensat: { args: [int, pointer, pointer, int], returns: int },
   mount: { args: [pointer, pointer, pointer, size, pointer], returns: int },
   umount2: { args: [pointer, int], returns: int },
+  chdir: { args: [pointer], returns: int },
   chroot: { args: [pointer], returns: int },
   prctl: { args: [int, size, size, size, size], returns: int },
   setgroups: { args: [size, pointer], returns: int },

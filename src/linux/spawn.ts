@@ -32,11 +32,22 @@ export function asUser<T>({ uid, gid, groups }: Credentials, work: () => T): T {
   }
 }
 
+/** Runs `work` in a directory, and then goes back to the root. */
+export function inDirectory<T>(path: string, work: () => T): T {
+  check(libc.chdir(cString(path)), `enter ${path}`)
+  try {
+    return work()
+  } finally {
+    libc.chdir(cString('/'))
+  }
+}
+
 export interface Program {
   path: string
   argv: (string | Buffer)[]
   env: (string | Buffer)[]
-  cwd: string | Buffer
+  /** Entered as the user. Without it, the program starts where its parent is. */
+  cwd?: string
   /** For each of the three: a descriptor, or a path to open. A terminal opened so becomes the controlling one. */
   stdio: (number | string)[]
 }
@@ -44,10 +55,13 @@ export interface Program {
 const SPAWN_DEFAULT_SIGNALS = 0x04
 const SPAWN_EMPTY_MASK = 0x08
 const SPAWN_NEW_SESSION = 0x80
+const LONGEST_STRING = 128 * 1024
 
 /** A NULL-ended array of pointers, followed in the same memory by the strings they point to. */
 function stringArray(strings: (string | Buffer)[]): Buffer {
   const parts = strings.map(cString)
+  // gVisor would call this a name that is too long.
+  if (parts.some(({ length }) => length > LONGEST_STRING)) throw systemError('start a program', constants.errno.E2BIG)
   const table = Buffer.alloc((parts.length + 1) * 8)
   const block = Buffer.concat([table, ...parts])
   let address = ptr(block) + table.length
@@ -71,7 +85,7 @@ export function spawnSession(program: Program): number {
       if (typeof source === 'number') libc.posix_spawn_file_actions_adddup2(actions, source, fd)
       else libc.posix_spawn_file_actions_addopen(actions, fd, cString(source), files.O_RDWR, 0)
     }
-    libc.posix_spawn_file_actions_addchdir_np(actions, cString(program.cwd))
+    if (program.cwd) libc.posix_spawn_file_actions_addchdir_np(actions, cString(program.cwd))
     const pid = new Int32Array(1)
     const { path, argv, env } = program
     const failure = libc.posix_spawn(pid, cString(path), actions, attributes, stringArray(argv), stringArray(env))

@@ -8,6 +8,8 @@ const TIOCGWINSZ = 0x5413
 const TIOCSWINSZ = 0x5414
 const TIOCGPTN = 0x8004_5430
 const TIOCSPTLCK = 0x4004_5431
+/** Where `struct termios` keeps the keys for interrupt, quit and suspend. */
+const SIGNAL_KEYS = [17, 18, 27]
 
 /** A new terminal that belongs to whoever this thread is acting as. Its master does not block. */
 export function openTerminal(): { master: number; path: string } {
@@ -41,6 +43,8 @@ export function makeRaw(fd: number): () => void {
   const raw = saved.slice()
   const [input, output, local] = [0, 1, 3]
   raw[input] = raw[output] = raw[local] = 0
+  // Older gVisor signals on these keys whatever the modes, but never looks for them in a carriage return.
+  for (const key of SIGNAL_KEYS) new Uint8Array(raw.buffer)[key] = 0x0d
   check(libc.ioctl(fd, TCSETS, raw), 'set terminal modes')
   return () => void libc.ioctl(fd, TCSETS, saved)
 }

@@ -5,6 +5,7 @@ import type { FileHead } from '../../wire/guest-messages.ts'
 import type { Arguments } from '../../wire/operations.ts'
 import { Kind, type Stream } from '../../wire/stream.ts'
 import { scratch } from '../scratch.ts'
+import { isKernelFile } from './entries.ts'
 import { pathOf } from './tree.ts'
 
 /** Opening a FIFO must not stop the agent. */
@@ -36,7 +37,7 @@ export async function readFile(args: Arguments['readFile'], stream: Stream): Pro
     }
     const head: FileHead = { modified: stats.mtimeMs }
     // Files under /proc and /sys have no blocks, and a size that says nothing.
-    if (stats.blocks > 0 || !/^\/(proc|sys)\//.test(path)) head.size = stats.size
+    if (stats.blocks > 0 || !isKernelFile(path)) head.size = stats.size
     if (args.range && head.size) {
       const start = args.range.start < 0 ? Math.max(0, head.size + args.range.start) : args.range.start
       head.range = { start, end: Math.max(start, Math.min(args.range.end ?? Infinity, head.size)) }

@@ -1,4 +1,4 @@
-import { lstatSync, readdirSync, readlinkSync, realpathSync, type Stats, statSync } from 'node:fs'
+import { lstatSync, readdirSync, readlinkSync, realpathSync, type Stats, statfsSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { BerthError, hasCode } from '../../common/errors.ts'
 import { readAttributes } from '../../linux/file-attributes.ts'
@@ -8,15 +8,29 @@ import { ownerNames } from '../users.ts'
 /** E2B's clients keep a file's metadata in the extended attributes that start so. */
 export const METADATA_PREFIX = 'user.e2b.'
 
+const KERNEL_FILE_SYSTEMS = [0x9fa0, 0x6265_6572]
+
 const typeOf = (stats?: Stats) => (stats?.isFile() ? 'file' : stats?.isDirectory() ? 'directory' : 'other')
 
-function followLink(path: string | Buffer): { target: string; stats?: Stats } {
+/** Undefined if it fails, for whatever reason. */
+function attempt<T>(look: () => T): T | undefined {
   try {
-    return { target: realpathSync(path), stats: statSync(path) }
+    return look()
   } catch {
-    return { target: resolve(dirname(path.toString()), readlinkSync(path)) }
+    return undefined
   }
 }
+
+function followLink(path: string | Buffer): { target: string; stats?: Stats } {
+  const stats = attempt(() => statSync(path))
+  // Bun resolves a path by opening it, which would disturb a FIFO or a device.
+  const isPlain = stats?.isFile() || stats?.isDirectory()
+  const real = isPlain ? attempt(() => realpathSync(path)) : undefined
+  return { target: real ?? resolve(dirname(path.toString()), readlinkSync(path)), stats }
+}
+
+/** Whether it lies under /proc or /sys, whatever links lead there. */
+export const isKernelFile = (path: string) => KERNEL_FILE_SYSTEMS.includes(statfsSync(path).type)
 
 export function describe(path: string | Buffer, names = ownerNames()): Entry {
   const stats = lstatSync(path)

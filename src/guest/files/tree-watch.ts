@@ -1,4 +1,4 @@
-import { closeSync, readdirSync } from 'node:fs'
+import { closeSync, lstatSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { readSome } from '../../linux/descriptors.ts'
@@ -101,6 +101,8 @@ export class TreeWatch {
     for (const child of readdirSync(path, { withFileTypes: true })) {
       const name = join(directory, child.name)
       if (announce) this.#emit(name, 'create')
+      if (announce && child.isFile() && unlessGone(() => lstatSync(join(path, child.name)))?.size)
+        this.#emit(name, 'write')
       if (child.isDirectory()) unlessGone(() => this.#add(fd, name, announce))
     }
   }

@@ -9,7 +9,7 @@ import { jsonIn, Kind, type Stream } from '../../wire/stream.ts'
 import { breathe } from '../loop.ts'
 import { scratch } from '../scratch.ts'
 import { findUser, resolvePath, type User } from '../users.ts'
-import { METADATA_PREFIX, unlessGone } from './entries.ts'
+import { isKernelFile, METADATA_PREFIX, unlessGone } from './entries.ts'
 import { ensureDirectory } from './tree.ts'
 
 /** Uploads grow here, out of sight of watchers, and replace their targets only once they are whole. */
@@ -92,7 +92,7 @@ class Upload {
         writeAll(fd, scratch.subarray(0, fs.readSync(this.#fd, scratch, 0, scratch.length, at)))
         await breathe()
       }
-      if (!fs.fstatSync(fd).isFile() || /^\/(proc|sys)\//.test(target)) return
+      if (!fs.fstatSync(fd).isFile() || isKernelFile(target)) return
       fs.fchownSync(fd, this.owner.uid, this.owner.gid)
       const file = fs.realpathSync(target)
       for (const [name] of readAttributes(file, METADATA_PREFIX)) removeAttribute(file, name)

@@ -40,6 +40,9 @@ export function startChild(program: Program, onExit: (status: ExitStatus) => voi
     waiting.set(pid, onExit)
     return pid
   } catch (error) {
+    // A spawn does not say which of its steps was refused.
+    if (hasCode(error, 'EACCES') && program.cwd && !mayExecute(program.cwd))
+      throw new BerthError('permission_denied', `this user may not enter the working directory ${program.cwd}`)
     if (!hasCode(error, 'EAGAIN')) throw error
     throw new BerthError(
       'limit_reached',
@@ -54,15 +57,15 @@ export function findExecutable(name: string, searchPath: string): string {
     : searchPath
         .split(':')
         .map((directory) => join(directory, name))
-        .find(isExecutable)
+        .find((path) => mayExecute(path) && statSync(path).isFile())
   if (!found) throw new BerthError('not_found', `${name}: command not found`)
   return found
 }
 
-function isExecutable(path: string): boolean {
+function mayExecute(path: string): boolean {
   try {
     accessSync(path, files.X_OK)
-    return statSync(path).isFile()
+    return true
   } catch {
     return false
   }

@@ -6,6 +6,7 @@ import { signal } from '../../linux/spawn.ts'
 import type { ProcessInfo } from '../../wire/guest-messages.ts'
 import type { Arguments, Environment, ProcessSelector } from '../../wire/operations.ts'
 import { readToEnd, type Stream } from '../../wire/stream.ts'
+import { unlessGone } from '../files/entries.ts'
 import { findUser, resolvePath } from '../users.ts'
 import { DEFAULT_PATH, findExecutable, SIGKILL, signalTree } from './children.ts'
 import { RunningProcess } from './running-process.ts'
@@ -30,7 +31,7 @@ export class ProcessTable {
     const { cmd, args, envs } = request.command
     const user = findUser(request.user)
     const cwd = resolvePath(request.command.cwd ?? '', user)
-    if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory()) {
+    if (!unlessGone(() => statSync(cwd))?.isDirectory()) {
       throw new BerthError('invalid_argument', `the working directory ${cwd} does not exist`)
     }
     const env = {

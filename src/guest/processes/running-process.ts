@@ -1,6 +1,7 @@
 import { closeSync } from 'node:fs'
 import type { Cancel } from '../../common/clock.ts'
 import { BerthError } from '../../common/errors.ts'
+import { KiB } from '../../common/limits.ts'
 import { bytesWaiting, readSome, WOULD_BLOCK } from '../../linux/descriptors.ts'
 import { allProcesses } from '../../linux/process-identity.ts'
 import { asUser, type ExitStatus, type Program, signal } from '../../linux/spawn.ts'
@@ -17,6 +18,8 @@ import { closeAgentEnds, pipes, type Stdio, terminal } from './stdio.ts'
 
 /** How long after an exit a child that still holds the pipes, such as `tee`, has to add its last words. */
 const LINGER_MS = 200
+/** More than a terminal can hold, which it will not say. */
+const TERMINAL_BUFFER = 512 * KiB
 
 /** A command or terminal that a caller started. */
 export class RunningProcess {
@@ -142,7 +145,7 @@ export class RunningProcess {
 
   /** Takes what was written before now, whatever the readers' credit, without chasing a child that keeps writing. */
   #drain(fd: number): void {
-    for (let left = this.request.terminal ? scratch.length : bytesWaiting(fd); left > 0; ) {
+    for (let left = this.request.terminal ? TERMINAL_BUFFER : bytesWaiting(fd); left > 0; ) {
       const length = this.#read(fd)
       if (length <= 0) return
       left -= length

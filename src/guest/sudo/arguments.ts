@@ -39,6 +39,8 @@ export function parseSudo(args: string[], callerEnv: Record<string, string>): Om
       break
     } else if (token.kind === 'option') {
       if (!Object.hasOwn(options, token.name)) throw new Error(`option ${token.rawName} is not supported\n${USAGE}`)
+      if (options[token.name as keyof typeof options].type === 'string' && token.value === undefined)
+        throw new Error(`option ${token.rawName} needs a value\n${USAGE}`)
       given.set(token.name, token.value)
     }
   }

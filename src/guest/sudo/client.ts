@@ -1,9 +1,10 @@
 import { once } from 'node:events'
-import { constants as files, openSync, readFileSync, readlinkSync } from 'node:fs'
+import { constants as files, openSync, readFileSync } from 'node:fs'
 import { Socket } from 'node:net'
 import { constants } from 'node:os'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { hasCode } from '../../common/errors.ts'
+import { MiB } from '../../common/limits.ts'
 import { connectTo, sendDescriptors } from '../../linux/descriptor-passing.ts'
 import { bytesWaiting, WOULD_BLOCK, writeSome } from '../../linux/descriptors.ts'
 import { processStatus } from '../../linux/process-identity.ts'
@@ -34,7 +35,7 @@ export async function sudo(): Promise<number> {
   for (const name of FORWARDED) process.on(name, () => socket.write(sudoFrame({ signal: constants.signals[name] })))
   const origin = { SUDO_USER: caller.name, SUDO_UID: `${caller.uid}`, SUDO_GID: `${caller.gid}` }
   const env = { ...parsed.env, ...origin, SUDO_COMMAND: parsed.argv.join(' ').slice(0, 4096) }
-  const cwd = readlinkSync('/proc/self/cwd', 'latin1')
+  const cwd = `/proc/${process.pid}/cwd`
   socket.write(sudoFrame({ request: { ...parsed, env, cwd, terminal: relay?.path } }))
 
   const [frame] = await once(socket, 'data').finally(relay?.finish)
@@ -63,11 +64,19 @@ function relayTerminal() {
     for await (const bytes of Bun.file(from).stream()) await write(Buffer.from(bytes))
   }
   const ended = () => {}
-  copy(master, (bytes) => writeFully(1, bytes)).catch(ended)
+  let [shown, isShowing] = [0, false]
+  const show = async (bytes: Buffer) => {
+    isShowing = true
+    await writeFully(1, bytes)
+    ;[shown, isShowing] = [shown + bytes.length, false]
+  }
+  copy(master, show).catch(ended)
   copy(0, (bytes) => writeFully(master, bytes)).catch(ended)
+  /** Shows what the command wrote, without chasing a child of it that keeps writing. */
   const finish = async () => {
+    const enough = shown + MiB
     do await sleep(5)
-    while (bytesWaiting(master) > 0)
+    while ((isShowing || bytesWaiting(master) > 0) && shown < enough)
     restore()
   }
   return { slave, path, finish }

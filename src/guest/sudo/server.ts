@@ -1,9 +1,9 @@
-import { chmodSync, chownSync, closeSync } from 'node:fs'
+import { chmodSync, chownSync, closeSync, existsSync } from 'node:fs'
 import { basename } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { acceptFrom, listenAt, receiveDescriptors } from '../../linux/descriptor-passing.ts'
 import { readSome, WOULD_BLOCK, writeSome } from '../../linux/descriptors.ts'
-import { asUser, signal } from '../../linux/spawn.ts'
+import { asUser, inDirectory, signal } from '../../linux/spawn.ts'
 import { FrameParser, jsonOf } from '../../wire/frame.ts'
 import { toGuestError } from '../errors.ts'
 import { whileReadable } from '../loop.ts'
@@ -76,9 +76,10 @@ function run(request: SudoRequest, stdio: number[], onExit: (answer: SudoAnswer)
     path: shell ? user.shell : findExecutable(bytesOf(argv[0] ?? '').toString(), DEFAULT_PATH),
     argv: argv.map(bytesOf),
     env: Object.entries(env).map(([name, value]) => bytesOf(`${name}=${value}`)),
-    cwd: shell === 'login' ? user.home : bytesOf(request.cwd),
     stdio: terminal ? [terminal, ...stdio.slice(1)] : stdio,
   }
   if (terminal) chownSync(terminal, user.uid, -1)
-  return asUser({ uid: user.uid, gid, groups: user.groups }, () => startChild(program, onExit))
+  // As with sudo, the command stays where its caller is, even if its user could not go there.
+  const cwd = shell === 'login' && existsSync(user.home) ? user.home : request.cwd
+  return inDirectory(cwd, () => asUser({ uid: user.uid, gid, groups: user.groups }, () => startChild(program, onExit)))
 }
