@@ -1,20 +1,23 @@
+import type { HttpBindings } from '@hono/node-server'
 import type { Context } from 'hono'
 import type { z } from 'zod'
 import { BerthError } from '../common/errors.ts'
+import { KiB, limits } from '../common/limits.ts'
 import { parse, parseJson } from '../common/parse.ts'
 import type { ApiKey } from '../control/api-keys.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
 import { notFound } from '../control/lifecycle/ledger.ts'
 import { findSandbox, type Sandbox } from '../control/store/sandboxes.ts'
+import { readBody } from './request-body.ts'
 
 // What the REST routes share, Berth's own and E2B's.
 
-export type ApiEnv = { Variables: { key: ApiKey } }
+export type ApiEnv = { Bindings: HttpBindings; Variables: { key: ApiKey } }
 export type ApiContext = Context<ApiEnv>
 
 /** An empty body counts as `{}`, as E2B's clients send none when they have no options. */
 export async function bodyOf<T>(c: ApiContext, schema: z.ZodType<T>): Promise<T> {
-  const bytes = Buffer.from(await c.req.arrayBuffer())
+  const bytes = await readBody(c.env.incoming, limits.restBody, `the body is over ${limits.restBody / KiB} KiB`)
   return parse(schema, bytes.length === 0 ? {} : parseJson(bytes, 'the request body'), 'request')
 }
 

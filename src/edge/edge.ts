@@ -1,9 +1,9 @@
-import { createServer, type Server } from 'node:http'
+import { createServer, type Server, type ServerResponse, STATUS_CODES } from 'node:http'
+import type { Duplex } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
 import { Hono } from 'hono'
-import { bodyLimit } from 'hono/body-limit'
 import type { ContentfulStatusCode } from 'hono/utils/http-status'
-import { BerthError } from '../common/errors.ts'
+import { BerthError, hasCode } from '../common/errors.ts'
 import { KiB, limits, MINUTE } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
 import type { AuthorityKeys } from '../control/certificates.ts'
@@ -26,7 +26,6 @@ export interface EdgeParts {
 }
 
 function restApi({ control, clusterAuthority, domain, isReady, log }: EdgeParts) {
-  const oversized = () => Promise.reject(new BerthError('too_large', `the body is over ${limits.restBody / KiB} KiB`))
   return new Hono<ApiEnv>()
     .on('GET', ['/berth/v1/health', '/health'], async (c) => {
       if (!(await isReady())) throw new BerthError('unavailable', 'no worker can take a sandbox')
@@ -38,7 +37,6 @@ function restApi({ control, clusterAuthority, domain, isReady, log }: EdgeParts)
         c.set('key', await control.apiKeys.authenticate(c.req.header('x-api-key')))
       await next()
     })
-    .use(bodyLimit({ maxSize: limits.restBody, onError: oversized }))
     .route('/berth/v1', berthApi(control, clusterAuthority))
     .route('/', e2bApi(control, domain))
     .notFound((c) => Promise.reject(new BerthError('not_found', `there is no route ${c.req.method} ${c.req.path}`)))
@@ -49,14 +47,28 @@ function restApi({ control, clusterAuthority, domain, isReady, log }: EdgeParts)
     })
 }
 
+const malformed = (why: string) => new BerthError('invalid_argument', `the request is malformed: ${why}`)
+
+/** Answers what the HTTP parser could not make a request of. */
+function refuseConnection(error: Error, socket: Duplex & { _httpMessage?: ServerResponse }): void {
+  // An answer must not land in the middle of another.
+  if (!socket.writable || socket._httpMessage?.headersSent) return void socket.destroy()
+  const body = hasCode(error, 'HPE_HEADER_OVERFLOW')
+    ? { ...errorBody(new BerthError('too_large', `the headers are over ${limits.headers / KiB} KiB`)), code: 431 }
+    : errorBody(malformed(error.message))
+  const head = `HTTP/1.1 ${body.code} ${STATUS_CODES[body.code]}\r\ncontent-type: application/json\r\nconnection: close`
+  socket.end(`${head}\r\n\r\n${JSON.stringify(body)}`, () => socket.destroy())
+}
+
 /** The one HTTP port: the REST APIs, and traffic for sandboxes, which bypasses the router library for speed. */
 export function createEdge(parts: EdgeParts): Server {
-  const rest = getRequestListener(restApi(parts).fetch, { overrideGlobalObjects: false })
+  const errorHandler = () => Response.json(errorBody(malformed('its URL or Host header is not valid')), { status: 400 })
+  const rest = getRequestListener(restApi(parts).fetch, { overrideGlobalObjects: false, errorHandler })
   const envd = new Envd(parts.router, parts.control.authority, parts.log)
   // A transfer or a quiet stream may take as long as it likes. Idle connections outlast every client's pool.
   const options = { requestTimeout: 0, keepAliveTimeout: 11 * MINUTE, maxHeaderSize: limits.headers }
   return createServer(options, (request, response) => {
     const target = sandboxTargetOf(request)
     void (target ? envd.serve(request, response, target) : rest(request, response))
-  })
+  }).on('clientError', refuseConnection)
 }

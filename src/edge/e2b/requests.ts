@@ -5,6 +5,10 @@ import { notBuilt } from '../api.ts'
 
 // The shapes of E2B's REST requests. Unknown fields are refused: an option must never be silently ignored.
 
+const LONGEST_VARIABLE = 128 * KiB
+/** Each pair is a subquery, and databases bound those. */
+const FILTER_PAIRS = 100
+
 /** Python's client sends null for what it leaves out. */
 const optional = <T extends z.ZodType>(schema: T) => schema.nullish().transform((value) => value ?? undefined)
 const flag = (otherwise: boolean) => optional(z.boolean()).transform((value) => value ?? otherwise)
@@ -17,7 +21,23 @@ const seconds = z
 const life = optional(seconds).transform((value) => value ?? DEFAULT_LIFE)
 
 export const withoutNul = z.string().refine((text) => !text.includes('\0'), 'must not hold a NUL byte')
-export const Variables = z.record(z.string().regex(/^[^=\0]+$/, 'is not a valid variable name'), withoutNul)
+export const Variables = z
+  .record(z.string().regex(/^[^=\0]+$/, 'is not a valid variable name'), withoutNul)
+  .refine(
+    (variables) => Object.entries(variables).every((pair) => Buffer.byteLength(pair.join('=')) < LONGEST_VARIABLE),
+    `Linux allows a variable ${LONGEST_VARIABLE / KiB} KiB; put it in a file`,
+  )
+
+/** An option that E2B has and Berth does not. It can only be left off. */
+const unbuilt = (feature: string) =>
+  z
+    .unknown()
+    .refine((value) => {
+      if (value) throw notBuilt(feature)
+      return true
+    })
+    .optional()
+const sizes = unbuilt('cpuCount or memoryMB for one sandbox: it has the size of its template')
 
 const bounded = (schema: z.ZodType<Record<string, string>>, bytes: number) =>
   optional(schema.refine((record) => Buffer.byteLength(JSON.stringify(record)) <= bytes, `is over ${bytes / KiB} KiB`))
@@ -37,20 +57,22 @@ export const NewSandbox = z.strictObject({
   /** The client starts its MCP gateway itself, and reports it if the template has none. */
   mcp: z.unknown().optional(),
   network: optional(z.record(z.string(), z.unknown())),
-  iam: z.unknown().optional(),
+  iam: unbuilt('IAM tokens'),
+  cpuCount: sizes,
+  memoryMB: sizes,
+  pausedRetentionSeconds: unbuilt('paused retention'),
   volumeMounts: optional(z.array(z.unknown())),
 })
 
-export function refuseUnbuiltOptions({ network, iam, volumeMounts }: z.infer<typeof NewSandbox>): void {
+export function refuseUnbuiltOptions({ network, volumeMounts }: z.infer<typeof NewSandbox>): void {
   if (volumeMounts?.length) throw notBuilt('volumes')
-  if (iam) throw notBuilt('IAM tokens')
   const [option] = Object.keys(network ?? {})
   if (option) throw notBuilt(`network options (${option}): sandboxes have no network`)
 }
 
-export const Connect = z.strictObject({ timeout: life, memory: flag(true) })
+export const Connect = z.strictObject({ timeout: life, memory: flag(true), cpuCount: sizes, memoryMB: sizes })
 export const SetTimeout = z.strictObject({ timeout: seconds })
-export const Pause = z.strictObject({ memory: flag(true) })
+export const Pause = z.strictObject({ memory: flag(true), requireHealthyGuest: unbuilt('a strict pause') })
 export const Fork = z.strictObject({
   timeout: life,
   count: optional(z.int().min(1).max(limits.forks)).transform((value) => value ?? 1),
@@ -81,7 +103,10 @@ const MetadataFilter = z.string().transform((text, context) => {
 
 export const ListSandboxes = z.object({
   ...page,
-  metadata: MetadataFilter.default({}),
+  metadata: MetadataFilter.refine(
+    (pairs) => Object.keys(pairs).length <= FILTER_PAIRS,
+    `has over ${FILTER_PAIRS} pairs`,
+  ).default({}),
   state: z.array(z.enum(['running', 'paused'])),
   startedAfter: z.iso.datetime({ offset: true }).transform(Date.parse).optional(),
   template: z.string().optional(),

@@ -15,10 +15,12 @@ const unbuilt: [feature: string, ...paths: string[]][] = [
   ['volumes', '/volumes/*', '/volumecontent/*'],
   ['secrets', '/secrets/*'],
   ['refreshes; set the timeout instead', '/sandboxes/:id/refreshes'],
+  ['paused retention', '/sandboxes/:id/paused-retention'],
   ['network options: sandboxes have no network', '/sandboxes/:id/network'],
   ["E2B's sandbox logs; see /berth/v1/sandboxes/{id}/events", '/sandboxes/:id/logs', '/v2/sandboxes/:id/logs'],
   ['building or listing templates', '/templates/*', '/v2/templates/*', '/v3/templates/*', '/default-templates'],
   ["E2B's teams; Berth has tenants", '/teams/*', '/unstable/teams/*'],
+  ["E2B's sandbox records; see /berth/v1/sandboxes/{id}/events", '/unstable/sandboxes/*'],
 ]
 
 /** Asks for one more than a page, to learn whether there is a next. */

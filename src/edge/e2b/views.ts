@@ -44,6 +44,9 @@ export function sandboxView(sandbox: Sandbox, domain: string) {
     allowInternetAccess: false,
     lifecycle: { onTimeout: onTimeout === 'kill' ? 'kill' : 'pause', autoResume },
     volumeMounts: [],
+    // A paused sandbox is kept until it is deleted. Python's client fails if these are left out.
+    pausedRetentionSeconds: null,
+    expiresAt: null,
   }
 }
 

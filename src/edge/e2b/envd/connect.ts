@@ -5,6 +5,7 @@ import { limits, MiB, SECOND } from '../../../common/limits.ts'
 import { parse, parseJson } from '../../../common/parse.ts'
 import type { Operation } from '../../../routing/operation.ts'
 import type { CallerOperation } from '../../../wire/operations.ts'
+import { readBody } from '../../request-body.ts'
 import { sendJson, write } from '../../responses.ts'
 import type { Exchange } from './exchange.ts'
 
@@ -38,7 +39,10 @@ function numberHeader(exchange: Exchange, name: string): number | undefined {
 
 export const timeoutOf = (exchange: Exchange) => numberHeader(exchange, 'connect-timeout-ms')
 
-const tooLarge = () => new BerthError('too_large', `a message is over ${limits.rpcMessage / MiB} MiB; send it in parts`)
+const keepaliveOf = (exchange: Exchange) =>
+  Math.min(numberHeader(exchange, 'keepalive-ping-interval') ?? 90, 3600) * SECOND
+
+const TOO_LARGE = `a message is over ${limits.rpcMessage / MiB} MiB; send it in parts`
 const decode = <T>(schema: z.ZodType<T>, bytes: Buffer) => parse(schema, parseJson(bytes, 'the message'), 'request')
 const connectError = (error: BerthError) => ({ code: errorCodes[error.code].connect, message: error.message })
 
@@ -46,29 +50,15 @@ export function sendUnaryError({ response }: Pick<Exchange, 'response'>, error: 
   sendJson(response, errorCodes[error.code].http, connectError(error))
 }
 
-/** The whole body. An oversized one is refused without being read to its end. */
-function readBody({ request }: Exchange): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    if (Number(request.headers['content-length']) > limits.rpcMessage) return reject(tooLarge())
-    const chunks: Buffer[] = []
-    let length = 0
-    request.on('data', (chunk: Buffer) => {
-      length += chunk.length
-      if (length <= limits.rpcMessage) chunks.push(chunk)
-      else reject(tooLarge())
-    })
-    request.on('end', () => resolve(Buffer.concat(chunks)))
-    request.on('error', () => reject(new BerthError('invalid_argument', 'the request was cut short')))
-  })
-}
-
 export function unary<T>(
   operation: CallerOperation,
   schema: z.ZodType<T>,
   handle: (request: T, exchange: Exchange) => Promise<object>,
 ): Method {
-  const serve = async (exchange: Exchange) =>
-    sendJson(exchange.response, 200, await handle(decode(schema, await readBody(exchange)), exchange))
+  const serve = async (exchange: Exchange) => {
+    const request = decode(schema, await readBody(exchange.request, limits.rpcMessage, TOO_LARGE))
+    sendJson(exchange.response, 200, await handle(request, exchange))
+  }
   return { operation, contentType: 'application/json', serve }
 }
 
@@ -110,8 +100,7 @@ export class Answer {
   /** Repeats a message as often as the client asked, so that proxies leave a quiet stream open. */
   keepAlive(message: object): void {
     const { response } = this.exchange
-    const interval = Math.min(numberHeader(this.exchange, 'keepalive-ping-interval') ?? 90, 3600) * SECOND
-    this.#keepalive = setInterval(() => response.writableNeedDrain || this.send(message), interval)
+    this.#keepalive = setInterval(() => response.writableNeedDrain || this.send(message), keepaliveOf(this.exchange))
     response.on('close', () => clearInterval(this.#keepalive))
   }
 
@@ -145,6 +134,8 @@ export function streaming(
   const serve = async (exchange: Exchange) => {
     const answer = new Answer(exchange)
     try {
+      // A bad header must be refused before any work starts.
+      for (const check of [timeoutOf, keepaliveOf]) check(exchange)
       await handle(exchange, answer)
       answer.finish()
     } catch (error) {

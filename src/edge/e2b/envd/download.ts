@@ -12,10 +12,9 @@ import { write } from '../../responses.ts'
 import { type Exchange, messageIn } from './exchange.ts'
 
 /** One range, before the file's size is known. HTTP lets a server ignore any other form and send the whole. */
-function rangeOf(exchange: Exchange): Arguments['readFile']['range'] {
-  const [, first, last] = /^bytes=(\d{0,15})-(\d{0,15})$/.exec(exchange.header('range') ?? '') ?? []
-  // A file has no validator here that If-Range could be trusted with.
-  if ((!first && !Number(last)) || exchange.header('if-range')) return undefined
+export function rangeOf(header = ''): Arguments['readFile']['range'] {
+  const [, first, last] = /^bytes=(\d{0,15})-(\d{0,15})$/.exec(header) ?? []
+  if (!first && !Number(last)) return undefined
   if (!first) return { start: -Number(last) }
   return last && Number(last) < Number(first)
     ? undefined
@@ -40,7 +39,9 @@ const wrongLength = () => new BerthError('protocol', "the sandbox's agent sent o
 
 export async function download(exchange: Exchange, file: AtPath): Promise<void> {
   const { response } = exchange
-  const operation = exchange.open('readFile', { ...file, range: rangeOf(exchange) })
+  // A file has no validator here that If-Range could be trusted with.
+  const wanted = exchange.header('if-range') ? undefined : rangeOf(exchange.header('range'))
+  const operation = exchange.open('readFile', { ...file, range: wanted })
   const { size, range, modified } = messageIn(FileHead, await operation.next())
   if (range && range.end <= range.start)
     return void response.writeHead(416, { 'content-range': `bytes */${size}` }).end()

@@ -4,6 +4,7 @@ import type { Log } from '../../../common/log.ts'
 import type { Authority } from '../../../control/authority.ts'
 import type { Router } from '../../../routing/router.ts'
 import { notBuilt } from '../../api.ts'
+import { discardBody } from '../../request-body.ts'
 import { reported, sendJson } from '../../responses.ts'
 import { type Method, sendUnaryError } from './connect.ts'
 import { download } from './download.ts'
@@ -66,8 +67,7 @@ export class Envd {
       else if (method && error.code !== 'sandbox_gone') sendUnaryError({ response }, error)
       else sendJson(response, code, { code, message: error.message })
     } finally {
-      // Clients read the answer only once they have sent their whole body.
-      if (!request.complete) request.unpipe().resume()
+      if (!request.complete) discardBody(request)
     }
   }
 

@@ -1,5 +1,5 @@
 import { basename } from 'node:path'
-import type { Readable } from 'node:stream'
+import { type Readable, Transform } from 'node:stream'
 import { createGunzip } from 'node:zlib'
 import { Busboy, type BusboyHeaders } from '@fastify/busboy'
 import { BerthError, messageOf } from '../../../common/errors.ts'
@@ -11,6 +11,8 @@ import { sendJson } from '../../responses.ts'
 import { collect, type Exchange } from './exchange.ts'
 
 const METADATA_HEADER = 'x-metadata-'
+/** What Linux's bound on an attribute's name leaves after the prefix. */
+const LONGEST_KEY = 246
 
 function metadataOf({ request }: Exchange): Record<string, string> {
   const entries = Object.entries(request.headers).filter(([name]) => name.startsWith(METADATA_HEADER))
@@ -20,6 +22,8 @@ function metadataOf({ request }: Exchange): Record<string, string> {
   if (JSON.stringify(metadata).length > limits.fileMetadata) {
     throw new BerthError('too_large', `a file's metadata is over ${limits.fileMetadata / KiB} KiB`)
   }
+  if (Object.keys(metadata).some((key) => key.length > LONGEST_KEY))
+    throw new BerthError('invalid_argument', `a key of a file's metadata can have ${LONGEST_KEY} characters`)
   return metadata
 }
 
@@ -49,7 +53,7 @@ function sendParts(operation: Operation, path: string | undefined, exchange: Exc
   return new Promise((resolve, reject) => {
     const headers = exchange.request.headers as BusboyHeaders
     const parts = new Busboy({ headers, preservePath: true, isPartAFile: () => true, fileHwm: limits.recordPayload })
-    let sent = Promise.resolve()
+    let [earlier, sent] = [Promise.resolve(), Promise.resolve()]
     let count = 0
     parts.on('file', (field, content, name) => {
       content.on('error', reject)
@@ -58,11 +62,19 @@ function sendParts(operation: Operation, path: string | undefined, exchange: Exc
         const why = path ? 'several files cannot go to one path' : `an upload can have ${limits.filesPerUpload} files`
         return reject(new BerthError('invalid_argument', why))
       }
+      earlier = sent
       sent = sent.then(() => sendFile(operation, path || name, content))
       sent.catch(reject)
     })
-    parts.on('error', reject).on('finish', () => resolve(sent))
-    bodyOf(exchange).on('error', reject).pipe(parts)
+    parts.on('error', reject).on('finish', () => {
+      if (count > 0) resolve(sent)
+      else reject(new BerthError('invalid_argument', 'the form has no part named "file"'))
+    })
+    // The parser waits only for the file that it is in, and would heap up any number of small ones.
+    const gate = new Transform({
+      transform: (bytes, _, pass) => void earlier.then(() => pass(null, bytes), reject),
+    })
+    bodyOf(exchange).on('error', reject).pipe(gate).pipe(parts)
   })
 }
 

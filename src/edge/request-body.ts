@@ -1,0 +1,28 @@
+import type { IncomingMessage } from 'node:http'
+import { BerthError } from '../common/errors.ts'
+
+/** The whole body. One that is over `limit` is refused without being read to its end. */
+export function readBody(request: IncomingMessage, limit: number, tooLarge: string): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const refuse = () => reject(new BerthError('too_large', tooLarge))
+    const cutShort = () => reject(new BerthError('invalid_argument', 'the request was cut short'))
+    if (Number(request.headers['content-length']) > limit) return refuse()
+    if (request.destroyed) return cutShort()
+    const chunks: Buffer[] = []
+    let length = 0
+    request.on('data', (chunk: Buffer) => {
+      length += chunk.length
+      if (length <= limit) chunks.push(chunk)
+      else refuse()
+    })
+    request.on('end', () => resolve(Buffer.concat(chunks)))
+    request.on('error', cutShort)
+  })
+}
+
+/** Drops the rest of a body, as some clients read the answer only once they have sent it all. */
+export function discardBody(request: IncomingMessage): void {
+  // Unlike `resume`, a listener still takes effect if an iterator lets go of the stream later.
+  request.unpipe().on('data', () => {})
+  request.resume()
+}
