@@ -1,12 +1,13 @@
 import { timingSafeEqual } from 'node:crypto'
 import type { Clock } from '../common/clock.ts'
-import { BerthError, sandboxGone } from '../common/errors.ts'
+import { BerthError, hasCode, sandboxGone } from '../common/errors.ts'
 import { CAPABILITY_LIFETIME } from '../identity/capability.ts'
 import type { EdgeIdentity, ExecutionIdentity, SandboxId } from '../identity/execution.ts'
 import type { Scope } from '../identity/scope.ts'
 import type { WorkerAddress } from '../wire/link-pool.ts'
 import type { ApiKeys } from './api-keys.ts'
 import type { Fleet } from './fleet.ts'
+import { Overtaken } from './lifecycle/ledger.ts'
 import type { Lifecycle } from './lifecycle/lifecycle.ts'
 import { identityOf } from './lifecycle/machine.ts'
 import type { Signer } from './signer.ts'
@@ -108,7 +109,10 @@ export class Authority {
     const { id, state } = await this.#present(authorization.sandbox)
     if (state.phase.name === 'paused') {
       if (!mayWake || !state.phase.wake) throw sandboxGone(id, 'it is paused; connect to it to resume it')
-      await lifecycle.wake(id)
+      await lifecycle.wake(id).catch((error) => {
+        // Another controller is resuming it, or it has been deleted. The next selection finds out which.
+        if (!(error instanceof Overtaken || hasCode(error, 'not_found'))) throw error
+      })
       return undefined
     }
     if (state.phase.name !== 'running') return undefined

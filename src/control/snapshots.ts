@@ -8,6 +8,7 @@ import { unreachable } from './lifecycle/driver.ts'
 import type { Lifecycle } from './lifecycle/lifecycle.ts'
 import type { Sandbox } from './store/sandboxes.ts'
 import type { Database } from './store/schema.ts'
+import { requireReferenced, unreferenced } from './store/snapshot-references.ts'
 import type { Template, TemplateSpec, Templates } from './templates.ts'
 
 const FORKS_AT_ONCE = 4
@@ -70,23 +71,10 @@ export class Snapshots {
     for (let page = await store.listSnapshots({ after: '' }); page.length > 0; ) {
       const ids: string[] = []
       for (let at = 0; at < page.length; at += IDS_PER_QUERY)
-        ids.push(...(await this.#unreferenced(page.slice(at, at + IDS_PER_QUERY))))
+        ids.push(...(await unreferenced(this.db, page.slice(at, at + IDS_PER_QUERY))))
       if (ids.length > 0) await store.dropSnapshots({ ids })
       page = await store.listSnapshots({ after: page.at(-1) as string })
     }
-  }
-
-  async #unreferenced(ids: string[]): Promise<string[]> {
-    const { db } = this
-    const rows = await db
-      .selectFrom('sandboxes')
-      .select('snapshot_id as id')
-      .where('snapshot_id', 'in', ids)
-      .union(db.selectFrom('sandboxes').select('pending_snapshot_id as id').where('pending_snapshot_id', 'in', ids))
-      .union(db.selectFrom('templates').select('snapshot_id as id').where('snapshot_id', 'in', ids))
-      .execute()
-    const referenced = new Set(rows.map(({ id }) => id))
-    return ids.filter((id) => !referenced.has(id))
   }
 
   /** Snapshots a sandbox, and keeps the sweep off that snapshot until `use` has given it other references. */
@@ -103,10 +91,13 @@ export class Snapshots {
           throw new BerthError('wrong_state', `sandbox ${id} is paused with its memory; connect to it first`)
         }
         const row = { id: hold, tenant: sandbox.tenant, source: id, created_at: Math.round(this.clock.now()) }
-        await this.db
-          .insertInto('templates')
-          .values({ ...row, kind: 'hold', spec_json: '{}', snapshot_id: resting?.id ?? hold })
-          .execute()
+        await this.db.transaction().execute(async (tx) => {
+          if (resting) await requireReferenced(tx, resting.id)
+          await tx
+            .insertInto('templates')
+            .values({ ...row, kind: 'hold', spec_json: '{}', snapshot_id: resting?.id ?? hold })
+            .execute()
+        })
         return [sandbox, resting ?? (await this.#take(sandbox, hold, memory))] as const
       })
       return await use(sandbox, snapshot, hold)

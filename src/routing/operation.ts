@@ -1,6 +1,6 @@
 import { z } from 'zod'
 import { backoff, type Clock, sleep } from '../common/clock.ts'
-import { BerthError, hasCode, reviveGuestError, toBerthError } from '../common/errors.ts'
+import { BerthError, hasCode, messageOf, reviveGuestError, toBerthError } from '../common/errors.ts'
 import { limits, SECOND } from '../common/limits.ts'
 import { parse } from '../common/parse.ts'
 import type { Caller } from '../control/authority.ts'
@@ -58,6 +58,7 @@ export class Operation extends Stream {
   #maybeDelivered = 0
   #confirmed = false
   #failures = 0
+  #outage: unknown
   #deadline: number | undefined
 
   constructor(
@@ -91,7 +92,8 @@ export class Operation extends Stream {
     const [path, current] = [this.#path, this.#selection]
     if (!path || !current || cache.isFresh(current)) return
     try {
-      const selection = await cache.resolve({ caller: this.caller, scope: this.#definition.scope, mayWake: false })
+      const { scope } = this.#definition
+      const selection = await cache.resolve({ caller: this.caller, scope, previous: current, mayWake: false })
       if (!selection || this.#path !== path) return
       if (isSameExecution(selection.route.execution, current.route.execution)) this.#selection = selection
       // If the execution differs, the worker's verdict on this is what moves the stream.
@@ -124,7 +126,7 @@ export class Operation extends Stream {
   #confirm(): void {
     this.#confirmed = true
     this.#failures = 0
-    this.#deadline = undefined
+    this.#deadline = this.#outage = undefined
     this.routing.numbers.settle(this.caller.sandbox, this.#number)
   }
 
@@ -166,12 +168,18 @@ export class Operation extends Stream {
     const stops = [watch(this.caller.sandbox as SandboxId, changed.resolve), clock.after(LOOK_AGAIN, changed.resolve)]
     try {
       const selection = await cache.resolve({
-        ...{ caller: this.caller, scope: this.#definition.scope, failed: this.#selection, refused: this.#refusedBy },
+        ...{ caller: this.caller, scope: this.#definition.scope, previous: this.#selection, refused: this.#refusedBy },
         // A stream that a pause cut off must not undo that pause.
         mayWake: this.#maybeDelivered === 0,
       })
       if (!selection) await changed.promise
       return selection
+    } catch (error) {
+      // Only Berth's own errors are answers. Any other is an outage, as of the database, which is waited out.
+      if (error instanceof BerthError) throw error
+      this.#outage = error
+      this.#failures++
+      return undefined
     } finally {
       for (const stop of stops) stop()
     }
@@ -217,7 +225,8 @@ export class Operation extends Stream {
   }
 
   #gaveUp(): BerthError {
-    const what = `sandbox ${this.caller.sandbox} could not be reached for ${limits.stall / SECOND} s`
+    const cause = this.#outage ? ` (${messageOf(this.#outage)})` : ''
+    const what = `sandbox ${this.caller.sandbox} could not be reached for ${limits.stall / SECOND} s${cause}`
     return this.#maybeDelivered > 0
       ? new BerthError('outcome_unknown', `the operation's outcome is unknown: ${what}`)
       : new BerthError('unavailable', what)

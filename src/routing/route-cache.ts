@@ -15,8 +15,8 @@ export interface Selection {
 export interface Lookup {
   caller: Caller
   scope: Scope
-  /** A selection that failed, and so must not be handed back. Its authorization is kept while that lasts. */
-  failed?: Selection
+  /** The selection to replace. Neither it nor an earlier execution is handed back; its authorization is, while fresh. */
+  previous?: Selection
   /** An execution that refused the operation. Only a later one will do. */
   refused?: ExecutionIdentity
   mayWake: boolean
@@ -48,12 +48,15 @@ export class RouteCache {
   }
 
   /** Undefined if there is no suitable execution yet. */
-  async resolve({ caller, scope, failed, refused, mayWake }: Lookup): Promise<Selection | undefined> {
-    const suits = ({ route }: Selection) => !refused || isLater(route.execution, refused)
+  async resolve({ caller, scope, previous, refused, mayWake }: Lookup): Promise<Selection | undefined> {
+    const suits = ({ route }: Selection) =>
+      (!refused || isLater(route.execution, refused)) &&
+      !(previous && isLater(previous.route.execution, route.execution))
     const key = keyOf(caller, scope)
     const cached = this.#entries.get(key)
-    if (cached && cached !== failed && this.isFresh(cached) && suits(cached)) return cached
-    const authorization = failed && this.isFresh(failed) ? failed.authorization : await this.authority.authorize(caller)
+    if (cached && cached !== previous && this.isFresh(cached) && suits(cached)) return cached
+    const authorization =
+      previous && this.isFresh(previous) ? previous.authorization : await this.authority.authorize(caller)
     const route = await this.authority.select(authorization, scope, { mayWake })
     const selection = route && { authorization, route }
     if (!selection || !suits(selection)) return undefined

@@ -30,7 +30,7 @@ export interface WorkerParts {
 
 /** Puts a worker together from its parts, adopts what the last boot left, and joins the control plane. */
 export async function startWorker(parts: WorkerParts) {
-  const { placement, runtime, slots, snapshots, clock } = parts
+  const { placement, runtime, slots, snapshots, clock, log } = parts
   const manager = new SandboxManager(parts)
   await manager.recover()
   const verifier = new Verifier()
@@ -47,7 +47,8 @@ export async function startWorker(parts: WorkerParts) {
     listSnapshots: async ({ after }) =>
       (await snapshots.list()).filter((id) => id > after).slice(0, SNAPSHOTS_PER_PAGE),
     async dropSnapshots({ ids }) {
-      for (const id of ids) await snapshots.drop(id)
+      // One that an abandoned save is still writing may resist. It must not hold up the rest, and is swept next time.
+      for (const id of ids) await snapshots.drop(id).catch((err) => log.warn({ id, err }, 'a snapshot was not removed'))
       return {}
     },
   }

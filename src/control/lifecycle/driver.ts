@@ -71,7 +71,10 @@ export class Driver {
     const health = await (await this.fleet.call(worker)).inspect({ sandbox: id, generation: state.generation })
     if (health.state === 'well' && state.phase.name === 'running') return sandbox
     if (health.state === 'dead') {
-      const after = await this.ledger.commit(sandbox, machine.died(state, health.reason))
+      const after = await this.ledger.commit(
+        sandbox,
+        machine.died(state, health.reason, await this.ledger.hasSnapshots(id)),
+      )
       await this.retire(sandbox)
       return after
     }

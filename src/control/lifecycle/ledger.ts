@@ -39,6 +39,12 @@ export class Ledger {
     return sandbox
   }
 
+  /** Whether its owner keeps any snapshot of it. */
+  async hasSnapshots(id: SandboxId): Promise<boolean> {
+    const taken = this.db.selectFrom('templates').select('id').where('source', '=', id).where('kind', '=', 'snapshot')
+    return Boolean(await taken.limit(1).executeTakeFirst())
+  }
+
   async commit(before: Sandbox, state: State, { endsAt, detail, provided }: Change = {}): Promise<Sandbox> {
     const event = state === before.state ? undefined : this.#eventFor(state, detail)
     const after = await this.db.transaction().execute(async (tx) => {

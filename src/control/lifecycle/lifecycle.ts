@@ -6,6 +6,7 @@ import type { SnapshotRef } from '../../wire/cluster-calls.ts'
 import type { Fleet } from '../fleet.ts'
 import { findByIdempotencyKey, insertSandbox, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
 import type { Database } from '../store/schema.ts'
+import { requireReferenced } from '../store/snapshot-references.ts'
 import { DEFAULT_LIFE, Driver, type Outcome, unreachable } from './driver.ts'
 import { type Ledger, Overtaken } from './ledger.ts'
 import * as machine from './machine.ts'
@@ -52,6 +53,7 @@ export class Lifecycle {
     const { id } = await this.db.transaction().execute(async (tx) => {
       const earlier = idempotencyKey && (await findByIdempotencyKey(tx, tenant, idempotencyKey))
       if (earlier) return earlier
+      if (snapshot) await requireReferenced(tx, snapshot.id)
       const state = machine.created(await this.#place(undefined, tx), this.newId(), snapshot)
       const startedAt = Math.round(this.clock.now())
       const id = this.newId() as SandboxId
@@ -66,14 +68,14 @@ export class Lifecycle {
   }
 
   /** Resumes it if need be. Its end is put off to `lifeMs` from now, and never brought forward. */
-  connect(id: SandboxId, lifeMs: number, { reboot = false } = {}): Promise<Sandbox> {
+  connect(id: SandboxId, lifeMs: number, { reboot = false } = {}): Promise<Sandbox & { wasPaused?: true }> {
     return this.withTurn(id, async (found) => {
       let sandbox = found
       if (reboot && sandbox.state.phase.name === 'paused' && sandbox.state.snapshot?.memory) {
         // Only a running guest can give up its disk.
         sandbox = await this.#pause(await this.#resume(sandbox, lifeMs), { memory: false, wake: false })
       }
-      if (sandbox.state.phase.name === 'paused') return this.#resume(sandbox, lifeMs)
+      if (sandbox.state.phase.name === 'paused') return { ...(await this.#resume(sandbox, lifeMs)), wasPaused: true }
       await this.#requireServing(sandbox)
       const endsAt = this.clock.now() + lifeMs
       return endsAt > sandbox.endsAt ? this.ledger.commit(sandbox, sandbox.state, { endsAt }) : sandbox
@@ -161,6 +163,7 @@ export class Lifecycle {
           detail: { reason: `rolled back to snapshot ${snapshot.id}` },
           provided: async (tx) => {
             if ((await fencedIn(tx)) > 0) throw new Overtaken()
+            await requireReferenced(tx, snapshot.id)
           },
         },
       )
@@ -185,6 +188,8 @@ export class Lifecycle {
       const { spec, state } = sandbox
       if (sandbox.endsAt > this.clock.now() || state.phase.name === 'paused') return
       if (state.phase.name !== 'lost' || spec.onTimeout !== 'kill') await this.#requireServing(sandbox)
+      // If a renewal is why the worker is reachable, it has also given back the time for which the guest was frozen.
+      if ((await this.ledger.load(id)).endsAt > this.clock.now()) return
       if (spec.onTimeout === 'kill') return this.#end(sandbox, 'it reached its timeout')
       await this.#pause(sandbox, { memory: spec.onTimeout === 'pause', wake: spec.autoResume })
     })

@@ -100,8 +100,9 @@ export function saved(state: State, snapshot: SnapshotRef, target: Placement | u
   return nextGeneration(published, target, { name: 'starting', keepStreams: true, tried: [], otherwise: phase.paused })
 }
 
-export const died = (state: State, reason: string): State =>
-  state.snapshot ? { ...state, phase: { name: 'lost', reason } } : ended(state, reason)
+/** It is kept only if there is something to go back to: its last snapshot, or one that its owner took. */
+export const died = (state: State, reason: string, ownerHasSnapshot: boolean): State =>
+  state.snapshot || ownerHasSnapshot ? { ...state, phase: { name: 'lost', reason } } : ended(state, reason)
 
 export const ended = (state: State, reason: string): State => ({
   ...state,

@@ -4,6 +4,9 @@ import { messageOf } from '../../common/errors.ts'
 import { migrations } from './migrations.ts'
 import type { Database, Schema } from './schema.ts'
 
+/** Bun's own cache holds 20, fewer than one move uses. */
+const STATEMENTS_KEPT = 500
+
 /** Opens or creates the database, and brings it up to this release's schema. */
 export async function openDatabase(path: string): Promise<Database> {
   const sqlite = new Sqlite(path)
@@ -11,8 +14,19 @@ export async function openDatabase(path: string): Promise<Database> {
   sqlite.run(
     'PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 5000',
   )
-  const prepare = (sql: string) => {
-    const statement = sqlite.query(sql)
+  const db = new Kysely<Schema>({ dialect: dialectOver(sqlite) })
+  await migrate(db)
+  return db
+}
+
+export async function migrate(db: Database): Promise<void> {
+  const { error } = await new Migrator({ db, provider: { getMigrations: async () => migrations } }).migrateToLatest()
+  if (error) throw new Error(`cannot migrate the database; was it written by a newer Berth? ${messageOf(error)}`)
+}
+
+export function dialectOver(sqlite: Sqlite): SqliteDialect {
+  const compile = (sql: string) => {
+    const statement = sqlite.prepare(sql)
     const bound = (parameters: readonly unknown[]) => parameters as SQLQueryBindings[]
     return {
       reader: statement.columnNames.length > 0,
@@ -21,8 +35,12 @@ export async function openDatabase(path: string): Promise<Database> {
       iterate: (parameters: readonly unknown[]) => statement.iterate(...bound(parameters)),
     }
   }
-  const db = new Kysely<Schema>({ dialect: new SqliteDialect({ database: { prepare, close: () => sqlite.close() } }) })
-  const { error } = await new Migrator({ db, provider: { getMigrations: async () => migrations } }).migrateToLatest()
-  if (error) throw new Error(`cannot migrate the database; was it written by a newer Berth? ${messageOf(error)}`)
-  return db
+  const statements = new Map<string, ReturnType<typeof compile>>()
+  const prepare = (sql: string) => {
+    const statement = statements.get(sql) ?? compile(sql)
+    if (statements.size >= STATEMENTS_KEPT) statements.clear()
+    statements.set(sql, statement)
+    return statement
+  }
+  return new SqliteDialect({ database: { prepare, close: () => sqlite.close() } })
 }
