@@ -98,7 +98,10 @@ test("a caller's bytes pass, either way, only on a stream that no fence, lapse o
         }
         // After a suspend the relay must notice at its first frame, and otherwise within five seconds.
         if (name === 'suspend' && lapsed()) {
-          if (ms % 2) clock.advance(5 * SECOND)
+          const [stream, offset] = [...streams].at(-1) ?? []
+          if (ms % 3 === 0) clock.advance(5 * SECOND)
+          else if (ms % 3 === 1 && stream !== undefined)
+            relay.fromGuest(encodeFrame(FrameType.data, stream, { offset }))
           else relay.fromManager(encodeFrame(FrameType.ack, 999))
         }
         if (name === 'advance' && lapsed()) clock.advance(5 * SECOND)

@@ -8,6 +8,7 @@ import { SocketFolder } from '../../src/channels/socket-folder.ts'
 import { deny, type Refusal, refresh } from '../../src/identity/verdict.ts'
 import { fileIdentity } from '../../src/linux/process-identity.ts'
 import { BRIDGE_SOCKET } from '../../src/wire/bridge-calls.ts'
+import { channelOf, encodeFrame, FrameType } from '../../src/wire/frame.ts'
 import { jailIn } from '../../src/worker/machine/local-guest.ts'
 import type { Processes } from '../../src/worker/machine/verification.ts'
 import { BareBridge, identityOf } from '../support/bare-bridge.ts'
@@ -148,5 +149,17 @@ test('ends a sandbox whose runtime has another start time or executable, and say
     await until(() => server.guests(victim).length === 0)
     await expectRefused(await probe(edge, target), refresh('no_record'))
   }
+  expect(await sandbox.files.read('kept')).toBe('through it all')
+})
+
+test('ends a sandbox whose agent forges a verdict, says why, and serves its neighbour', async () => {
+  const hostile = await server.create()
+  const note = await noteOf(hostile)
+  await using planted = await plantBridge(note, edge.capture(hostile).execution)
+  record(note, { bridge: planted.identity, runtime: identityOf(process.pid) })
+  process.kill(server.pidOf('w1'), 'SIGKILL')
+  const channel = channelOf(await until(() => planted.received[0]))
+  planted.agent.write(encodeFrame(FrameType.refuse, channel, { payload: JSON.stringify(refresh('generation')) }))
+  await expect(hostile.files.exists('/tmp')).rejects.toThrow('its agent broke the protocol')
   expect(await sandbox.files.read('kept')).toBe('through it all')
 })
