@@ -11,13 +11,19 @@ import { AUTHORIZATION_REUSE, RouteCache } from './route-cache.ts'
 import { StreamNumbers } from './stream-numbers.ts'
 import { WorkerChannels } from './worker-channels.ts'
 
+interface Control {
+  authority: Pick<ControlPlane['authority'], 'authorize' | 'select'>
+  ledger: Pick<ControlPlane['ledger'], 'watch'>
+  timeline: Pick<ControlPlane['timeline'], 'note'>
+}
+
 /** How a caller reaches an execution. */
 export class Router {
   readonly #routing: Routing
   readonly stop: Cancel
 
   constructor(
-    private readonly control: Pick<ControlPlane, 'authority' | 'ledger' | 'timeline'>,
+    private readonly control: Control,
     { edge, dialWorker, clock }: { edge: EdgeIdentity; dialWorker: DialWorker; clock: Clock },
   ) {
     const cache = new RouteCache(control.authority, clock)
