@@ -1,5 +1,5 @@
 import { BerthError } from '../common/errors.ts'
-import { signal } from '../linux/spawn.ts'
+import { ignoreSignals, signal } from '../linux/spawn.ts'
 import { exportLayer } from './disk-layer.ts'
 import { readFile } from './files/download.ts'
 import { listDirectory, makeDirectory, move, remove, stat } from './files/tree.ts'
@@ -18,6 +18,8 @@ const EVERY_OTHER_PROCESS = -1
 /** The guest's init: it runs callers' operations, and never returns. */
 export function runAgent(transportFd: number): never {
   process.umask(0o022)
+  // Linux shields init from these, and older gVisor does not.
+  ignoreSignals('SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2')
   startReaping()
   const transport = new Transport(transportFd)
   const processes = new ProcessTable()
@@ -61,5 +63,5 @@ export function runAgent(transportFd: number): never {
 
   transport.onFrame = (frame) => streams.receive(frame)
   transport.onReset = () => streams.detachAll()
-  return loop.runLoop(() => transport.flush())
+  return loop.runLoop(transportFd, () => transport.flush())
 }

@@ -69,9 +69,25 @@ export function breathe(): Promise<void> | undefined {
   return performance.now() - turnStarted < LONGEST_TURN ? undefined : new Promise((resolve) => after(0, resolve))
 }
 
-export function runLoop(beforeWaiting: () => void): never {
-  for (;;) {
+/** Less than any checkpoint and restore take. */
+const GAP = 20
+
+/**
+ * If the host's side of a descriptor stirs in mid-checkpoint, gVisor 20240729 can save it as reported when it was
+ * not, and the restored guest would never hear of it again. So it is watched anew after any gap in time.
+ */
+function rewatch(fd: number): void {
+  const mask = waiting.get(fd)?.mask ?? 0
+  epoll.change(fd, mask, 0)
+  epoll.change(fd, 0, mask)
+}
+
+export function runLoop(hostFd: number, beforeWaiting: () => void): never {
+  for (let lastWait = 0; ; ) {
     beforeWaiting()
+    const now = performance.now()
+    if (now - lastWait > GAP) rewatch(hostFd)
+    lastWait = now
     const wait = timers.size === 0 ? -1 : Math.max(0, Math.min(Math.ceil(earliest - runningTime()), LONGEST_WAIT))
     epoll.wait(wait, dispatch)
     turnStarted = performance.now()

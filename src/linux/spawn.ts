@@ -101,6 +101,16 @@ export function signal(pid: number, number: number): void {
   libc.kill(pid, number)
 }
 
+const SIGACTION_BYTES = 152
+const SIG_IGN = 1n
+
+/** Programs that `spawnSession` starts do not inherit this. */
+export function ignoreSignals(...names: NodeJS.Signals[]): void {
+  const action = Buffer.alloc(SIGACTION_BYTES)
+  action.writeBigUInt64LE(SIG_IGN)
+  for (const name of names) check(libc.sigaction(constants.signals[name], action, null), 'sigaction')
+}
+
 export type ExitStatus = { code: number } | { signal: number }
 
 const WNOHANG = 1
@@ -125,7 +135,7 @@ export function childExitDescriptor(): number {
   const { SIGCHLD } = constants.signals
   if (libc.fcntl(SIGCHLD, 1, 0) >= 0) throw new Error(`descriptor ${SIGCHLD} is already in use`)
   check(libc.dup3(check(libc.eventfd(0, O_CLOEXEC | O_NONBLOCK), 'eventfd'), SIGCHLD, O_CLOEXEC), 'dup3')
-  const action = Buffer.alloc(152)
+  const action = Buffer.alloc(SIGACTION_BYTES)
   action.writeBigUInt64LE(BigInt(libc.dlsym(null, cString('eventfd_write')) ?? 0), 0)
   action.writeBigUInt64LE(SA_SIGINFO_RESTART_NOCLDSTOP, 136)
   check(libc.sigaction(SIGCHLD, action, null), 'sigaction')
