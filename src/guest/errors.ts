@@ -15,6 +15,7 @@ const byErrno: Record<string, [ErrorCode, string]> = {
   ENXIO: ['invalid_argument', 'it is not a regular file'],
   EXDEV: ['invalid_argument', 'the two paths are on different file systems'],
   EBUSY: ['invalid_argument', 'it is a mount point'],
+  ETXTBSY: ['wrong_state', 'it is a program that is running'],
   E2BIG: ['too_large', 'an argument or variable is longer than Linux allows (128 KiB); put it in a file'],
   EACCES: ['permission_denied', 'permission denied'],
   EPERM: ['permission_denied', 'the operation is not permitted'],

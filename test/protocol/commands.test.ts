@@ -86,6 +86,11 @@ test('a signal reaches a handler, and a death by signal is not passed off as an 
   expect(await sandbox.commands.kill(1)).toBe(false)
 })
 
+test('the agent shrugs off the signals that Linux keeps from init', async () => {
+  await sh(sandbox, 'for name in HUP INT QUIT TERM USR1 USR2; do kill -$name 1; done', { user: 'root' })
+  expect(await sh(sandbox, 'echo alive')).toBe('alive')
+})
+
 test('a kill ends the whole tree, a child in a session of its own included', async () => {
   const shell = await sandbox.commands.run('setsid -w python3 -m http.server 8001 & wait', { background: true })
   await until(() => isServing(8001))
@@ -96,8 +101,8 @@ test('a kill ends the whole tree, a child in a session of its own included', asy
 })
 
 test('a timeout ends the whole tree, and is reported as a timeout', async () => {
-  const command = 'sleep 1001 & setsid -w sleep 1002 & touch begun; wait'
-  expect(await failure(sh(sandbox, command, { timeoutMs: 2000 }))).toBeInstanceOf(TimeoutError)
+  const command = 'sleep 1001 & setsid -w sleep 1002 & : >begun; wait'
+  expect(await failure(sh(sandbox, command, { timeoutMs: 3000 }))).toBeInstanceOf(TimeoutError)
   expect(await sandbox.files.exists('begun')).toBe(true)
   await until(async () => !(await isRunning(sandbox, 'sleep 100[12]')))
   expect((await sandbox.commands.list()).filter(({ args }) => args.includes(command))).toEqual([])

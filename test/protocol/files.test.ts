@@ -75,10 +75,16 @@ test('files under /proc are read to their end, by any name', async () => {
 })
 
 test('a FIFO or a device is refused, and never blocks the agent', async () => {
-  await sh(sandbox, 'mkfifo fifo')
+  await sh(sandbox, 'mkfifo fifo; exec 3<>fifo; sleep 300 &>/dev/null &')
   for (const attempt of [() => files.read('fifo'), () => files.read('/dev/zero'), () => files.write('fifo', 'x')])
     expect((await failure(attempt())).message).toContain('not a regular file')
   expect((await files.getInfo('fifo')).permissions).toStartWith('p')
+})
+
+test('uploads carry on after root has removed their staging folder', async () => {
+  await sh(sandbox, 'rm -rf /.berth/uploads', { user: 'root' })
+  await files.write('after', 'written')
+  expect(await files.read('after')).toBe('written')
 })
 
 const ODD_NAMES = ['a b', 'é😀日本', "it's", '100%', '%41+&=?#', 'semi;colon', ' edges ', '-rf', 'x'.repeat(255)]

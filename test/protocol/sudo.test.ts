@@ -25,6 +25,10 @@ test('arguments and the working directory pass through byte for byte', async () 
   expect(await sh(sandbox, `${command}; sudo pwd`)).toBe('[][--][-u][ab][303251][377][--version]/tmp')
 })
 
+test('a script with no #! line is run by the shell', async () => {
+  expect(await sh(sandbox, `echo 'echo "$USER $1"' >plain; chmod +x plain; sudo ./plain word`)).toBe('root word')
+})
+
 test('-u and -g choose the user and group', async () => {
   expect(await sh(sandbox, 'sudo -u nobody id -un; sudo -u "#1000" -g daemon id -gn')).toBe('nobody\ndaemon')
   expect(await sh(sandbox, "sudo -u user sh -c 'id -un; pwd -P'", { user: 'root' })).toBe('user\n/root')

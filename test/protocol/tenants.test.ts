@@ -161,6 +161,20 @@ describe('signed URLs', () => {
     expect((await fetch(`${server.url}/files?path=note`)).status).toBe(401)
   })
 
+  test('a page of another origin can use one, and read why it was refused', async () => {
+    const [url, headers] = [await hers.downloadUrl('note'), { origin: 'http://app.localhost' }]
+    const answers = await Promise.all([
+      fetch(url, { method: 'OPTIONS', headers }),
+      fetch(url, { headers }),
+      fetch(url, { method: 'POST', headers }),
+    ])
+    expect(answers.map(({ status, headers }) => `${status} ${headers.get('access-control-allow-origin')}`)).toEqual([
+      '204 *',
+      '200 *',
+      '401 *',
+    ])
+  })
+
   test('an expired URL is refused in the words that clients expect, and cannot shed its expiry', async () => {
     const url = new URL(await hers.downloadUrl('note', { useSignatureExpiration: -10 }))
     expect(await (await fetch(url)).json()).toEqual({ code: 401, message: 'signature is already expired' })

@@ -1,5 +1,7 @@
 import { afterAll, describe, expect, test } from 'bun:test'
 import { FileNotFoundError, type FilesystemEvent, InvalidArgumentError, TimeoutError } from 'e2b'
+import { inParallel } from '../../src/common/in-parallel.ts'
+import { limits } from '../../src/common/limits.ts'
 import { failure, RawClient, sh } from '../support/envd.ts'
 import { Server } from '../support/server.ts'
 import { until } from '../support/until.ts'
@@ -111,4 +113,14 @@ test('only a folder can be watched, and a stopped watcher is gone', async () => 
   const { body: watcher } = await raw.call('filesystem.Filesystem/CreateWatcher', { path: '/tmp' })
   expect((await raw.call('filesystem.Filesystem/RemoveWatcher', watcher)).status).toBe(200)
   expect((await raw.call('filesystem.Filesystem/GetWatcherEvents', watcher)).body.code).toBe('not_found')
+})
+
+test('polled watchers are refused past their limit, until one is stopped', async () => {
+  const fresh = new RawClient(server, await server.create())
+  const create = async () => (await fresh.call('filesystem.Filesystem/CreateWatcher', { path: '/tmp' })).body
+  const first = await create()
+  await inParallel(Array(limits.watchers - 1).keys(), 8, async () => expect(await create()).toHaveProperty('watcherId'))
+  expect((await create()).code).toBe('resource_exhausted')
+  await fresh.call('filesystem.Filesystem/RemoveWatcher', first)
+  expect(await create()).toHaveProperty('watcherId')
 })

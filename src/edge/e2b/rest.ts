@@ -72,9 +72,9 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
   }
 
   async function connect(c: ApiContext) {
-    const [before, { timeout, memory }] = [await ownSandbox(c, control), await bodyOf(c, requests.Connect)]
-    const sandbox = await lifecycle.connect(before.id, timeout, { reboot: !memory })
-    return c.json(await connection(c, sandbox), before.state.phase.name === 'paused' ? 201 : 200)
+    const [{ id }, { timeout, memory }] = [await ownSandbox(c, control), await bodyOf(c, requests.Connect)]
+    const sandbox = await lifecycle.connect(id, timeout, { reboot: !memory })
+    return c.json(await connection(c, sandbox), sandbox.wasPaused ? 201 : 200)
   }
 
   async function list(c: ApiContext, defaultStates: string[]) {

@@ -15,11 +15,20 @@ import { ensureDirectory } from './tree.ts'
 /** Uploads grow here, out of sight of watchers, and replace their targets only once they are whole. */
 export const STAGING = '/.berth/uploads'
 
-const { O_CREAT, O_EXCL, O_NOCTTY, O_NONBLOCK, O_RDWR, O_TRUNC, O_WRONLY } = fs.constants
+const { O_CREAT, O_NOCTTY, O_NONBLOCK, O_RDWR, O_TRUNC, O_WRONLY } = fs.constants
 let staged = 0
 
 export function writeAll(fd: number, bytes: Buffer): void {
   for (let at = 0; at < bytes.length; ) at += fs.writeSync(fd, bytes, at)
+}
+
+function stage(path: string): number {
+  const create = () => fs.openSync(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0o644)
+  const fd = unlessGone(create)
+  if (fd !== undefined) return fd
+  // Root can remove the folder.
+  fs.mkdirSync(STAGING, { mode: 0o700, recursive: true })
+  return create()
 }
 
 class Upload {
@@ -33,10 +42,10 @@ class Upload {
     private readonly owner: User,
     private readonly metadata: Record<string, string>,
   ) {
-    if (unlessGone(() => fs.statSync(path, { throwIfNoEntry: false }))?.isDirectory()) {
-      throw new BerthError('invalid_argument', `${path} is a directory`)
-    }
-    this.#fd = fs.openSync(this.#temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0o644)
+    const old = unlessGone(() => fs.statSync(path, { throwIfNoEntry: false }))
+    if (old?.isDirectory()) throw new BerthError('invalid_argument', `${path} is a directory`)
+    if (old?.isFIFO()) throw new BerthError('invalid_argument', `${path} is not a regular file`)
+    this.#fd = stage(this.#temporary)
   }
 
   append(bytes: Buffer): void {

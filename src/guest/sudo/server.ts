@@ -1,9 +1,9 @@
 import { chmodSync, chownSync, closeSync, existsSync } from 'node:fs'
 import { basename } from 'node:path'
-import { BerthError } from '../../common/errors.ts'
+import { BerthError, hasCode } from '../../common/errors.ts'
 import { acceptFrom, listenAt, receiveDescriptors } from '../../linux/descriptor-passing.ts'
 import { readSome, WOULD_BLOCK, writeSome } from '../../linux/descriptors.ts'
-import { asUser, inDirectory, signal } from '../../linux/spawn.ts'
+import { asUser, inDirectory, type Program, signal } from '../../linux/spawn.ts'
 import { FrameParser, jsonOf } from '../../wire/frame.ts'
 import { toGuestError } from '../errors.ts'
 import { whileReadable } from '../loop.ts'
@@ -81,5 +81,15 @@ function run(request: SudoRequest, stdio: number[], onExit: (answer: SudoAnswer)
   if (terminal) chownSync(terminal, user.uid, -1)
   // As with sudo, the command stays where its caller is, even if its user could not go there.
   const cwd = shell === 'login' && existsSync(user.home) ? user.home : request.cwd
-  return inDirectory(cwd, () => asUser({ uid: user.uid, gid, groups: user.groups }, () => startChild(program, onExit)))
+  return inDirectory(cwd, () => asUser({ uid: user.uid, gid, groups: user.groups }, () => start(program, onExit)))
+}
+
+/** A script with no `#!` line is the shell's to run, as for `execvp`. */
+function start(program: Program, onExit: (answer: SudoAnswer) => void): number {
+  try {
+    return startChild(program, onExit)
+  } catch (error) {
+    if (!hasCode(error, 'ENOEXEC')) throw error
+    return startChild({ ...program, path: '/bin/sh', argv: ['sh', program.path, ...program.argv.slice(1)] }, onExit)
+  }
 }

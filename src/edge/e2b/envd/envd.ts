@@ -7,6 +7,7 @@ import { notBuilt } from '../../api.ts'
 import { discardBody } from '../../request-body.ts'
 import { reported, sendJson } from '../../responses.ts'
 import { type Method, sendUnaryError } from './connect.ts'
+import { allowAnyOrigin } from './cross-origin.ts'
 import { download } from './download.ts'
 import { Exchange } from './exchange.ts'
 import { filesystemService } from './filesystem-service.ts'
@@ -54,6 +55,7 @@ export class Envd {
     const method = methods.get(path)
     try {
       if (target.port !== ENVD_PORT) throw notBuilt('service ports')
+      if (allowAnyOrigin(request, response)) return
       if (method) await this.#call(method, this.#exchange(request, response, target))
       else if (path === '/files') await this.#transfer(request, response, target, new URLSearchParams(query))
       else if (path === '/health') {
