@@ -1,6 +1,7 @@
 import { BerthError, messageOf } from '../../src/common/errors.ts'
 import type { Caller } from '../../src/control/authority.ts'
 import type { Operation } from '../../src/routing/operation.ts'
+import { AUTHORIZATION_REUSE } from '../../src/routing/route-cache.ts'
 import type { Router } from '../../src/routing/router.ts'
 import { Kind, readToEnd, type StreamRecord } from '../../src/wire/stream.ts'
 import { type Cluster, type Controller, controllerDied, through } from './cluster.ts'
@@ -23,7 +24,12 @@ export class Clients {
   }
 
   /** Makes a call through a controller. Resolves to undefined if it fails. */
-  call<T>(what: string, via: Controller, mayFail: () => boolean, work: () => Promise<T>): Promise<T | undefined> {
+  call<T>(
+    what: string,
+    via: Controller,
+    mayFail: (error: BerthError) => boolean,
+    work: () => Promise<T>,
+  ): Promise<T | undefined> {
     const { world } = this.cluster
     if (!via.process.isAlive || via.process.isStopped || !via.isReady) return Promise.resolve(undefined)
     world.note(`> ${what} through ${via.edge.name}`)
@@ -35,7 +41,7 @@ export class Clients {
         },
         (error) => {
           const isFair =
-            error === controllerDied || (error instanceof BerthError && !NEVER.includes(error.code) && mayFail())
+            error === controllerDied || (error instanceof BerthError && !NEVER.includes(error.code) && mayFail(error))
           world.note(`< ${what} failed: ${messageOf(error)}`)
           world.check(isFair, 'no client sees a needless error', `${what}: ${messageOf(error)}`)
           return undefined
@@ -91,8 +97,11 @@ export class Clients {
     const { world, oracle, controllers } = this.cluster
     const via = world.random.pick(controllers)
     const started = world.now
-    const mayFail = () =>
-      this.excuse === 'an absent sandbox' ? oracle.states.wasAbsentSince(sandbox, started) : this.excuse !== 'nothing'
+    const mayFail = ({ code }: BerthError) => {
+      if (this.excuse !== 'an absent sandbox') return this.excuse === 'a revoked key'
+      // A cached route may have sent it to a history that had already ended, with no way to learn that it never ran.
+      return oracle.states.wasAbsentSince(sandbox, started - (code === 'outcome_unknown' ? AUTHORIZATION_REUSE : 0))
+    }
     return this.call(`${what} on ${sandbox}`, via, mayFail, async () => {
       const judge = oracle.data.expect(sandbox)
       const operation = open(via.router, via)

@@ -50,7 +50,7 @@ export class StateRules {
   }
 
   wasAbsentSince(id: string, time: number): boolean {
-    return (this.#lastAbsent.get(id) ?? -1) >= time
+    return (this.#lastAbsent.get(id) ?? -Infinity) >= time
   }
 
   swept(snapshot: string): void {
