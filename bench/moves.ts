@@ -8,6 +8,7 @@ import { IMAGE_FILE } from '../src/images/image.ts'
 import { Cgroup, locateCgroup } from '../src/linux/cgroup.ts'
 import { socketPair } from '../src/linux/unix-sockets.ts'
 import { gvisor } from '../src/runtimes/gvisor/gvisor.ts'
+import { NetworkNamespace } from '../src/worker/machine/network-namespace.ts'
 import type { Server } from '../test/support/server.ts'
 import { until } from '../test/support/until.ts'
 import { elapsed, type Row, summarize } from './report.ts'
@@ -41,6 +42,7 @@ async function plainMove(server: Server, sandbox: Sandbox): Promise<number> {
   const [saved, name] = [join(folder, 'saved'), `berth-${randomBytes(8).toString('hex')}`]
   const cgroup = new Cgroup(locateCgroup(name))
   const sockets = socketPair()
+  using network = await NetworkNamespace.create()
   await mkdir(saved)
   cgroup.create({ memoryBytes: 2 * resources.memoryMiB * MiB, cpus: resources.cpus, tasks: 8192 })
   try {
@@ -56,7 +58,15 @@ async function plainMove(server: Server, sandbox: Sandbox): Promise<number> {
       }
       await packed.sync()
       await gvisor.start({
-        ...{ name, folder, build: site.build, cgroupPath: cgroup.location.path, resources, restoreFrom: saved },
+        ...{
+          name,
+          folder,
+          build: site.build,
+          cgroupPath: cgroup.location.path,
+          resources,
+          restoreFrom: saved,
+          networkPath: network.path,
+        },
         ...{
           imageFile: join(artifact(pins.image), IMAGE_FILE),
           agentFolder: artifact(pins.agent),

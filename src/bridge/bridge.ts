@@ -16,9 +16,11 @@ import {
   type BridgeCalls,
   type BridgeConfig,
 } from '../wire/bridge-calls.ts'
+import type { ManagerCalls } from '../wire/manager-calls.ts'
 import { AGENT_PROTOCOL } from '../wire/operations.ts'
 import { Rpc } from '../wire/rpc.ts'
 import { SyncScanner, syncRequest } from '../wire/sync.ts'
+import { Gateway } from './gateway/gateway.ts'
 import { Relay } from './relay.ts'
 
 /** Holds one generation's transport. It starts as root only to shut itself into an empty folder. */
@@ -31,10 +33,17 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
   changeRoot(config.jail)
   becomeUser(uid)
 
-  const relay = new Relay(guest, systemClock, (frozen) => {
-    writeSync(BRIDGE_FREEZER_FD, frozen ? config.freezer.freeze : config.freezer.thaw, 0)
-  })
   let manager: { link: SocketLink; rpc: Rpc } | undefined
+  const ask = (method: keyof ManagerCalls) => (request?: unknown) =>
+    (manager?.rpc.call(method, request) ?? Promise.reject(new Error('no manager is connected'))) as Promise<never>
+  const toManager: ManagerCalls = {
+    ...{ violation: ask('violation'), resolve: ask('resolve'), injection: ask('injection') },
+    ...{ trustedRoots: ask('trustedRoots'), decided: ask('decided') },
+  }
+  const setFrozen = (frozen: boolean) =>
+    void writeSync(BRIDGE_FREEZER_FD, frozen ? config.freezer.freeze : config.freezer.thaw, 0)
+  const gateway: Gateway = new Gateway(toManager, () => relay.isLive)
+  const relay = new Relay(guest, systemClock, setFrozen, (open) => gateway.checkPort(open))
 
   guest.filter = () => undefined
   guest.onFrame = (frame) => {
@@ -45,7 +54,7 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
     }
   }
   guest.onClose = async (reason) => {
-    if (hasCode(reason, 'protocol')) await manager?.rpc.call('violation', reason.message).catch(() => {})
+    if (hasCode(reason, 'protocol')) await toManager.violation(reason.message).catch(() => {})
     process.exit(0)
   }
 
@@ -56,9 +65,17 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
       await synchronize(guest)
       if (manager?.link === link) relay.connect(link)
     },
-    open: async () => relay.open(),
+    async open(state) {
+      gateway.activate(state)
+      relay.open()
+      gateway.carryOn()
+    },
     fence: async () => relay.fence(),
-    lease: async ({ until }) => relay.lease(until),
+    async lease({ until, keys }) {
+      gateway.keys = keys
+      relay.lease(until)
+      gateway.carryOn()
+    },
   })
 
   const server = createServer((socket) => {
@@ -74,6 +91,7 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
     }
     manager = { link, rpc }
   })
+  await gateway.listen()
   await once(server.listen(`/${BRIDGE_SOCKET}`), 'listening')
 }
 

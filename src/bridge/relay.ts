@@ -1,6 +1,7 @@
 import type { Cancel, Clock } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
 import { limits, MiB } from '../common/limits.ts'
+import { deny, type Verdict } from '../identity/verdict.ts'
 import {
   channelOf,
   encodeFrame,
@@ -13,7 +14,7 @@ import {
   withoutCapability,
 } from '../wire/frame.ts'
 import type { FrameSink, Link } from '../wire/link.ts'
-import { operationByCode } from '../wire/operations.ts'
+import { operationByCode, operations } from '../wire/operations.ts'
 import { ACKNOWLEDGE_EVERY, endOf } from '../wire/stream.ts'
 
 /** Where a stream stands, in offsets, which is all that is needed to hold a hostile agent to its credit. */
@@ -43,7 +44,13 @@ export class Relay {
     private readonly guest: Pick<Link, 'send' | 'backlog'>,
     private readonly clock: Clock,
     private readonly setFrozen: (frozen: boolean) => void,
+    private readonly checkPort: (open: Frame) => Verdict = () => deny('port'),
   ) {}
+
+  /** Whether anything may leave the guest at this instant. */
+  get isLive(): boolean {
+    return !this.#fenced && this.clock.uptime() < this.#leaseEnds
+  }
 
   /** Losing the manager closes the relay to callers, and leaves the lease running. */
   connect(manager: FrameSink | undefined): void {
@@ -129,10 +136,17 @@ export class Relay {
     const isCallers = operationByCode.get(tagOf(frame))?.scope !== 'manager'
     if (this.#frozen || (isCallers && !this.#open)) {
       this.#manager?.send(encodeFrame(FrameType.detach, channel, { tag: NOT_FORWARDED }))
-    } else if (
-      isCallers &&
-      (this.#streams.size >= limits.streamsPerSandbox || this.guest.backlog > limits.guestBacklog)
-    ) {
+      return
+    }
+    const isPort = tagOf(frame) === operations.joinPort.code
+    const verdict = isPort ? this.checkPort(frame) : undefined
+    // Visitors to a public port must leave room for the owner's own operations.
+    const room = isPort ? limits.portConnections : limits.streamsPerSandbox
+    if (verdict && verdict.verdict !== 'Accept') {
+      this.#manager?.send(
+        encodeFrame(FrameType.refuse, channel, { tag: NOT_FORWARDED, payload: JSON.stringify(verdict) }),
+      )
+    } else if (isCallers && (this.#streams.size >= room || this.guest.backlog > limits.guestBacklog)) {
       this.#manager?.send(encodeFrame(FrameType.close, channel, { payload: JSON.stringify(overloaded) }))
     } else {
       this.#streams.set(channel, { next: offsetOf(frame), granted: offsetOf(frame), acknowledged: -1 })
@@ -163,7 +177,7 @@ export class Relay {
 
 const overloaded = new BerthError(
   'limit_reached',
-  `the sandbox has ${limits.streamsPerSandbox} operations open, or is not keeping up with them`,
+  'the sandbox has too many operations and connections open, or is not keeping up with them',
 )
 
 function cheated(what: string): never {

@@ -8,16 +8,26 @@ import { BerthError, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { BUN_FLAGS } from '../wire/guest-layout.ts'
 
-// A child gets its settings as one argument, answers with one line on stdout, and ends when its stdin does.
+// A child gets its settings as one argument, and as lines on stdin those that are secret, large or can change.
+// It answers with one line on stdout, and ends when its stdin does.
 
 type Greeting<Ready> = { ready: Ready } | { error: string }
 
 /** The child's side: starts it, and reports how that went. */
-export async function runAsChild<Config>(start: (config: Config) => Promise<unknown>, orphaned: () => unknown) {
+export async function runAsChild<Config, Secrets>(
+  start: (
+    config: Config,
+    secrets: Secrets,
+    onChange: (listener: (secrets: Secrets) => void) => void,
+  ) => Promise<unknown>,
+  orphaned: () => unknown,
+) {
   const greet = (greeting: Greeting<unknown>) => writeSync(1, `${JSON.stringify(greeting)}\n`)
-  process.stdin.on('end', orphaned).resume()
+  const lines = createInterface({ input: process.stdin }).on('close', orphaned)
+  const onChange = (listener: (secrets: Secrets) => void) => lines.on('line', (line) => listener(JSON.parse(line)))
   try {
-    greet({ ready: (await start(JSON.parse(process.argv[2] ?? ''))) ?? null })
+    const [first] = await once(lines, 'line')
+    greet({ ready: (await start(JSON.parse(process.argv[2] ?? ''), JSON.parse(first), onChange)) ?? null })
   } catch (error) {
     greet({ error: messageOf(error) })
     process.exit(1)
@@ -30,6 +40,7 @@ interface Spec {
   name: string
   program: 'control' | 'worker'
   config: object
+  secrets: object
   /** A command that execs its arguments. */
   wrapper?: string[]
   pidFolder: string
@@ -49,6 +60,12 @@ export class Child<Ready> {
   /** Fails if the first start does. */
   async ready(): Promise<Ready> {
     return (await this.#running).ready
+  }
+
+  /** For this run and any later one. */
+  async changeSecrets(secrets: object): Promise<void> {
+    this.spec.secrets = secrets
+    ;(await this.#running.catch(() => undefined))?.process.stdin?.write(`${JSON.stringify(secrets)}\n`)
   }
 
   /** Asks it to end, by a signal or by closing its stdin. Returns its exit code. */
@@ -77,6 +94,7 @@ export class Child<Ready> {
       env: { PATH: process.env.PATH },
       cwd: '/',
     })
+    child.stdin.on('error', () => {}).write(`${JSON.stringify(this.spec.secrets)}\n`)
     const exit = once(child, 'exit').then(([code]) => code as number | null)
     const line = once(createInterface({ input: child.stdout }), 'line').then(
       ([text]) => JSON.parse(text) as Greeting<Ready>,

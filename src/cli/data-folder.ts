@@ -88,5 +88,5 @@ export const isLoopback = (host: string) =>
 export const sandboxDomain = ({ host, hostname }: URL) =>
   isLoopback(hostname) ? host.replace(hostname, 'localhost') : host
 
-export const listeningUrl = (host: string, port: number) =>
-  new URL(`http://${host.includes(':') ? `[${host}]` : host}:${port}`)
+export const listeningUrl = (host: string, port: number, isSecure = false) =>
+  new URL(`${isSecure ? 'https' : 'http'}://${host.includes(':') ? `[${host}]` : host}:${port}`)

@@ -1,3 +1,4 @@
+import type { TlsFiles } from '../edge/edge.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
 
 // What the command line tells the processes that it starts.
@@ -12,8 +13,13 @@ export interface ControlConfig {
   leaseMs: number
   /** How many workers to hear from before reporting health. */
   localWorkers: number
+  privatePorts?: boolean
   operatorKeyHash: string
   base: { image: string; resources: Resources }
+}
+
+export interface ControlSecrets {
+  tls?: TlsFiles
 }
 
 /** Artifacts, by digest. */
@@ -30,6 +36,13 @@ export interface WorkerConfig {
   name: string
   slots: number
   builds: Builds
+  /** The closed ranges that the operator has opened, and the servers that look names up. */
+  egress: { opened: string[]; dnsServers: string[] }
   /** For a worker that joins over TLS: the two addresses, as HOST:PORT. */
   network?: { control: string; listen: string }
+}
+
+export interface WorkerSecrets {
+  upstreamProxy?: string
+  trustedRoots: string[]
 }

@@ -1,12 +1,13 @@
 import { resolve } from 'node:path'
 import { Command, InvalidArgumentError, Option } from 'commander'
+import { parseRange } from '../common/address-ranges.ts'
 import { WorkerId } from '../identity/execution.ts'
 import { DEFAULT_DATA_FOLDER } from './data-folder.ts'
 import { doctor } from './doctor.ts'
 import { enrol, runRemoteWorker } from './remote-worker.ts'
 import { DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
-import { MAX_SLOTS } from './shared.ts'
 import { up } from './up.ts'
+import { MAX_SLOTS } from './worker-child.ts'
 
 const between = (least: number, most: number) => (text: string) => {
   if (!/^\d+$/.test(text) || Number(text) < least || Number(text) > most) {
@@ -34,6 +35,19 @@ const workerName = matching(
   'Use lower-case letters, digits and hyphens.',
 )
 
+const range = matching((text) => Boolean(parseRange(text)), 'It must be an address, or a range like 10.1.0.0/16.')
+const dnsServer = matching(
+  (text) => Boolean(parseRange(text.replace(/^([\d.]+):\d{1,5}$/, '$1'))) && !text.includes('/'),
+  'It must be an address, or ADDRESS:PORT.',
+)
+const proxyUrl = matching(
+  (text) => /^(http:\/\/.|socks5:\/\/.+:\d+$)/.test(text) && URL.canParse(text),
+  'It must be like http://HOST:PORT or socks5://HOST:PORT.',
+)
+const repeatable =
+  (one: (text: string) => string) =>
+  (text: string, earlier: string[] = []) => [...earlier, one(text)]
+
 /** npm runs scripts in the checkout, but a relative path means one from where the user stood. */
 function path(text: string): string {
   if (!text) throw new InvalidArgumentError('It must be a path.')
@@ -57,6 +71,22 @@ const withWorkerSetup = (command: Command) =>
       new Option('--runsc <file>', "a gVisor binary to use instead of Debian's").env('BERTH_RUNSC').argParser(path),
     )
     .option('--slots <count>', 'the most sandboxes on one worker (default: by memory)', between(1, MAX_SLOTS))
+    .option(
+      '--egress-open <range>',
+      'let sandboxes reach this range, which is not public (repeatable)',
+      repeatable(range),
+    )
+    .option(
+      '--dns-server <address>',
+      "look sandboxes' names up here (repeatable; default: the host's)",
+      repeatable(dnsServer),
+    )
+    .addOption(
+      new Option('--upstream-proxy <url>', "send sandboxes' connections through this proxy")
+        .env('BERTH_UPSTREAM_PROXY')
+        .argParser(proxyUrl),
+    )
+    .option('--upstream-ca <file>', 'also trust these CAs for the hosts that get credentials', path)
 
 export const program = new Command('berth')
   .description('Self-hosted sandboxes for AI agents')
@@ -65,6 +95,9 @@ export const program = new Command('berth')
 withWorkerSetup(program.command('up').description('set up what is missing, and serve'))
   .option('--port <port>', 'the HTTP port; 0 takes a free one', between(0, 65_535), 7480)
   .option('--host <address>', 'the address to listen on', host, '127.0.0.1')
+  .option('--tls-cert <file>', 'serve TLS and HTTP/2 with this certificate; it is reloaded when it changes', path)
+  .option('--tls-key <file>', "the certificate's key", path)
+  .option('--private-ports', "make every sandbox's ports need its traffic token")
   .option('--behind-proxy', 'allow a non-loopback address, as a proxy in front adds TLS')
   .option('--public-url <url>', 'the address that clients use', origin)
   .option('--workers <count>', 'how many workers to run', between(0, 64), 2)

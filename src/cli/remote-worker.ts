@@ -3,12 +3,11 @@ import { mkdir } from 'node:fs/promises'
 import { BerthError, messageOf } from '../common/errors.ts'
 import { generatePeerKey } from '../control/certificates.ts'
 import { replaceFile } from '../storage/durable-files.ts'
-import { Child } from './child.ts'
 import { DataFolder } from './data-folder.ts'
-import type { WorkerConfig } from './process-config.ts'
 import { provision } from './setup/provision.ts'
 import { checkMachine, meet } from './setup/requirements.ts'
-import { machineSlots, say, stopSignal, type WorkerSetup } from './shared.ts'
+import { say, stopSignal } from './shared.ts'
+import { startWorkerChild, type WorkerSetup } from './worker-child.ts'
 
 /** Makes a worker's key, and has the running server certify it. */
 export async function enrol(name: string, { dataDir }: { dataDir: string }): Promise<void> {
@@ -35,13 +34,14 @@ export async function runRemoteWorker(name: string, options: WorkerSetup & { con
     throw new BerthError('unavailable', `worker ${name} has no certificate; run berth enrol ${name} first`)
   }
   data.prepare()
-  const config: WorkerConfig = {
-    ...{ dataDir: data.root, name, slots: options.slots ?? machineSlots() },
-    builds: await provision(data, options, say),
-    network: { control: options.control, listen: options.listen },
-  }
+  const builds = await provision(data, options, say)
   const stopped = stopSignal()
-  const worker = new Child({ name, program: 'worker', config, pidFolder: data.run, say })
+  const worker = startWorkerChild(data, options, {
+    name,
+    builds,
+    count: 1,
+    network: { control: options.control, listen: options.listen },
+  })
   await worker.ready()
   say(`Worker ${name} is running`)
   await stopped

@@ -5,10 +5,12 @@ import { generateApiKey, hashApiKey } from '../control/api-keys.ts'
 import { tryLock } from '../linux/descriptors.ts'
 import { Child } from './child.ts'
 import { DataFolder, isLoopback, listeningUrl } from './data-folder.ts'
-import type { ControlConfig, WorkerConfig } from './process-config.ts'
+import type { ControlConfig, ControlSecrets } from './process-config.ts'
 import { provision } from './setup/provision.ts'
 import { checkMachine, meet } from './setup/requirements.ts'
-import { machineSlots, say, stopSignal, type WorkerSetup } from './shared.ts'
+import { say, stopSignal } from './shared.ts'
+import { readTlsFiles, watchTlsFiles } from './tls-files.ts'
+import { startWorkerChild, type WorkerSetup } from './worker-child.ts'
 
 export interface UpOptions extends WorkerSetup {
   host: string
@@ -16,6 +18,9 @@ export interface UpOptions extends WorkerSetup {
   workers: number
   publicUrl?: string
   behindProxy?: boolean
+  tlsCert?: string
+  tlsKey?: string
+  privatePorts?: boolean
   clusterListen?: string
   leaseSeconds: number
   cpus: number
@@ -23,11 +28,12 @@ export interface UpOptions extends WorkerSetup {
   diskMib: number
 }
 
-function requireSafeAddress({ host, behindProxy, publicUrl }: UpOptions): void {
-  if (isLoopback(host) || (behindProxy && publicUrl)) return
+function requireSafeAddress({ host, behindProxy, publicUrl, tlsCert, tlsKey }: UpOptions): void {
+  if (!tlsCert !== !tlsKey) throw new BerthError('invalid_argument', '--tls-cert and --tls-key go together')
+  if (isLoopback(host) || ((behindProxy || tlsCert) && publicUrl)) return
   throw new BerthError(
     'invalid_argument',
-    `${host} is not a loopback address, and Berth speaks plain HTTP. Put a TLS proxy in front, and pass --behind-proxy and --public-url`,
+    `${host} is not a loopback address, so it needs --public-url, and either --tls-cert and --tls-key or a TLS proxy in front and --behind-proxy`,
   )
 }
 
@@ -36,6 +42,8 @@ const forShell = (path: string) => (/^[\w./-]+$/.test(path) ? path : `'${path.re
 /** Runs a control process and its workers until a signal comes, and then pauses every sandbox. */
 export async function up(options: UpOptions): Promise<void> {
   requireSafeAddress(options)
+  const tlsPaths = options.tlsCert && options.tlsKey ? { cert: options.tlsCert, key: options.tlsKey } : undefined
+  const secrets: ControlSecrets = { tls: tlsPaths && readTlsFiles(tlsPaths) }
   await meet(await checkMachine(), say)
   const data = new DataFolder(options.dataDir)
   data.prepare()
@@ -45,26 +53,33 @@ export async function up(options: UpOptions): Promise<void> {
   const apiKey = (await data.readEnv())?.apiKey ?? generateApiKey()
   const builds = await provision(data, options, say)
   const stopped = stopSignal()
-  const shared = { pidFolder: data.run, say }
 
-  const { host, port, publicUrl, clusterListen, cpus, memoryMib, diskMib } = options
+  const { host, port, publicUrl, clusterListen, privatePorts, cpus, memoryMib, diskMib } = options
   const config: ControlConfig = {
-    ...{ dataDir: data.root, host, port, publicUrl, clusterListen },
+    ...{ dataDir: data.root, host, port, publicUrl, clusterListen, privatePorts },
     ...{ leaseMs: options.leaseSeconds * SECOND, localWorkers: options.workers, operatorKeyHash: hashApiKey(apiKey) },
     base: { image: builds.image, resources: { cpus, memoryMiB: memoryMib, diskMiB: diskMib } },
   }
   const wrapper = ['unshare', '--mount', '--propagation=slave', '--']
-  const control = new Child<{ port: number }>({ ...shared, name: 'control', program: 'control', config, wrapper })
+  const control = new Child<{ port: number }>({
+    name: 'control',
+    program: 'control',
+    config,
+    secrets,
+    wrapper,
+    pidFolder: data.run,
+    say,
+  })
+  if (tlsPaths) watchTlsFiles(tlsPaths, (tls) => control.changeSecrets({ tls } satisfies ControlSecrets), say)
   // If the system chose the port, a restarted control process must get the same one.
   config.port = (await control.ready()).port
-  const url = publicUrl ? new URL(publicUrl) : listeningUrl(host, config.port)
+  const url = publicUrl ? new URL(publicUrl) : listeningUrl(host, config.port, Boolean(tlsPaths))
   await data.writeEnv(url, apiKey)
 
-  const slots = options.slots ?? Math.ceil(machineSlots() / Math.max(options.workers, 1))
-  const workers = Array.from({ length: options.workers }, (_, index) => {
-    const config: WorkerConfig = { dataDir: data.root, name: `w${index + 1}`, slots, builds }
-    return new Child({ ...shared, name: config.name, program: 'worker', config })
-  })
+  const count = options.workers
+  const workers = Array.from({ length: count }, (_, index) =>
+    startWorkerChild(data, options, { name: `w${index + 1}`, builds, count }),
+  )
   await Promise.all(workers.map((worker) => worker.ready())).catch(async (error) => {
     // The next start must not find them still holding their locks and the port.
     await Promise.all([control, ...workers].map((child) => child.stop('hang up')))

@@ -22,6 +22,10 @@ export const errorCodes = {
   unimplemented: { http: 501, connect: 'unimplemented' },
   /** E2B's clients look for "was not found" in the message. */
   sandbox_gone: { http: 502, connect: 'unavailable' },
+  /** E2B's clients look for "port is not open" in the message. */
+  port_closed: { http: 502, connect: 'unavailable' },
+  /** A server behind a port, or outside, failed. */
+  bad_gateway: { http: 502, connect: 'unavailable' },
   unavailable: { http: 503, connect: 'unavailable' },
   /** A call between Berth's processes got no answer, so it may still take effect. */
   no_answer: { http: 503, connect: 'unavailable' },

@@ -41,6 +41,13 @@ export const limits = {
   watchers: 1024,
   watcherEvents: 100_000,
 
+  portConnections: 2048,
+  outboundConnections: 1024,
+  lookupsAtOnce: 64,
+  egressEntries: 1000,
+  egressSettings: 256 * KiB,
+  secretsPerTenant: 10_000,
+
   eventsPerSandbox: 1000,
   endedSandboxKept: 24 * HOUR,
   metricSamples: 720,

@@ -10,8 +10,8 @@ import type { Fleet } from './fleet.ts'
 import { Overtaken } from './lifecycle/ledger.ts'
 import type { Lifecycle } from './lifecycle/lifecycle.ts'
 import { identityOf } from './lifecycle/machine.ts'
-import type { Signer } from './signer.ts'
-import { findSandbox } from './store/sandboxes.ts'
+import type { Signer, TokenKind } from './signer.ts'
+import { findSandbox, type PortSettings, type Sandbox } from './store/sandboxes.ts'
 import type { Database } from './store/schema.ts'
 
 /** Someone who claims the right to use a sandbox. */
@@ -24,6 +24,8 @@ export interface Caller {
 export interface Authorization {
   sandbox: SandboxId
   at: number
+  /** For a visitor to a service port. */
+  ports?: PortSettings
 }
 
 /** The execution selected for a caller, with the signed proof of that selection. */
@@ -46,6 +48,8 @@ interface Dependencies {
   apiKeys: ApiKeys
   fleet: Fleet
   lifecycle: Lifecycle
+  /** The operator's switch: no sandbox's ports are public. */
+  privatePorts?: boolean
   clock: Clock
 }
 
@@ -60,7 +64,7 @@ export class Authority {
       .values({ sandbox, api_key: apiKey, issued_at: Math.round(this.deps.clock.now()) })
       .onConflict((conflict) => conflict.doNothing())
       .execute()
-    return this.deps.signer.accessToken(sandbox, apiKey)
+    return this.deps.signer.token('access', sandbox, apiKey)
   }
 
   /** The newest tokens issued since then, for sandboxes that have not ended. */
@@ -77,23 +81,26 @@ export class Authority {
     const { signer } = this.deps
     return rows.map(({ sandbox, api_key, issued_at }) => ({
       sandbox,
-      token: signer.accessToken(sandbox, api_key),
+      token: signer.token('access', sandbox, api_key),
       issuedAt: issued_at,
     }))
   }
 
-  async authorize({ sandbox, token }: Caller): Promise<Authorization> {
-    const { signer, apiKeys, clock } = this.deps
-    const at = clock.now()
-    const [apiKey = ''] = token.split('-', 1)
-    if (!isSameSecret(token, signer.accessToken(sandbox, apiKey))) {
-      await this.#present(sandbox)
-      throw new BerthError('unauthenticated', "the X-Access-Token header is missing, or is not this sandbox's")
-    }
-    if (!(await apiKeys.isValid(apiKey))) {
-      throw new BerthError('unauthenticated', 'the API key that obtained this access token has been revoked')
-    }
-    return { sandbox: sandbox as SandboxId, at }
+  hasPrivatePorts({ spec }: Sandbox): boolean {
+    return Boolean(this.deps.privatePorts || spec.ports?.isPrivate)
+  }
+
+  trafficToken(sandbox: Sandbox, apiKey: string): string | undefined {
+    return this.hasPrivatePorts(sandbox) ? this.deps.signer.token('traffic', sandbox.id, apiKey) : undefined
+  }
+
+  /** HTTP to a service port needs the traffic token, if the ports are private. All else needs the access token. */
+  async authorize(caller: Caller, { protocol }: Scope): Promise<Authorization> {
+    const authorization = { sandbox: caller.sandbox as SandboxId, at: this.deps.clock.now() }
+    if (protocol !== 'http') return this.#requireToken('access', caller).then(() => authorization)
+    const sandbox = await this.#present(caller.sandbox)
+    if (this.hasPrivatePorts(sandbox)) await this.#requireToken('traffic', caller)
+    return { ...authorization, ports: sandbox.spec.ports }
   }
 
   /**
@@ -121,6 +128,21 @@ export class Authority {
     const expires = Math.floor(authorization.at + CAPABILITY_LIFETIME)
     const capability = signer.sign({ execution, edge, ...scope, expires })
     return { execution, history: state.history, worker: { worker: worker.id, address: worker.address }, capability }
+  }
+
+  async #requireToken(kind: TokenKind, { sandbox, token }: Caller): Promise<void> {
+    const { signer, apiKeys } = this.deps
+    const [code, header] =
+      kind === 'access'
+        ? (['unauthenticated', 'X-Access-Token'] as const)
+        : (['permission_denied', 'E2B-Traffic-Access-Token'] as const)
+    const [apiKey = ''] = token.split('-', 1)
+    if (!isSameSecret(token, signer.token(kind, sandbox, apiKey))) {
+      await this.#present(sandbox)
+      throw new BerthError(code, `the ${header} header is missing, or is not this sandbox's`)
+    }
+    if (!(await apiKeys.isValid(apiKey)))
+      throw new BerthError(code, `the API key that obtained this ${kind} token has been revoked`)
   }
 
   async #present(id: string) {

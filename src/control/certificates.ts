@@ -5,7 +5,7 @@ import { HOUR } from '../common/limits.ts'
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' }
 const YEAR = 365 * 24 * HOUR
-const SUBJECT = 'CN=Berth cluster'
+const HOST_CERTIFICATE_LIFE = HOUR
 
 /** In PEM. */
 export interface AuthorityKeys {
@@ -13,10 +13,7 @@ export interface AuthorityKeys {
   key: string
 }
 
-const validity = (years: number) => ({
-  notBefore: new Date(Date.now() - HOUR),
-  notAfter: new Date(Date.now() + years * YEAR),
-})
+const validity = (ms: number) => ({ notBefore: new Date(Date.now() - HOUR), notAfter: new Date(Date.now() + ms) })
 const newKeys = () => crypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify'])
 const privatePem = async (key: CryptoKey) =>
   x509.PemConverter.encode(await crypto.subtle.exportKey('pkcs8', key), 'PRIVATE KEY')
@@ -28,16 +25,33 @@ export async function generatePeerKey(): Promise<{ key: string; publicKey: strin
   return { key: await privatePem(privateKey), publicKey: Buffer.from(spki).toString('base64') }
 }
 
-export async function generateAuthority(): Promise<AuthorityKeys> {
+export async function generateAuthority(name = 'Berth cluster'): Promise<AuthorityKeys> {
   const keys = await newKeys()
   const certificate = await x509.X509CertificateGenerator.createSelfSigned({
-    ...{ name: SUBJECT, keys, signingAlgorithm: ALGORITHM, ...validity(20) },
+    ...{ name: `CN=${name}`, keys, signingAlgorithm: ALGORITHM, ...validity(20 * YEAR) },
     extensions: [
       new x509.BasicConstraintsExtension(true, 0, true),
       new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
+      await x509.SubjectKeyIdentifierExtension.create(keys.publicKey),
     ],
   })
   return { cert: certificate.toString('pem'), key: await privatePem(keys.privateKey) }
+}
+
+async function issue(authority: AuthorityKeys, name: string, publicKey: string, lifeMs: number): Promise<string> {
+  const issuer = new x509.X509Certificate(authority.cert)
+  const secret = x509.PemConverter.decodeFirst(authority.key)
+  const certificate = await x509.X509CertificateGenerator.create({
+    ...{ subject: 'O=Berth', issuer: issuer.subject, signingAlgorithm: ALGORITHM, ...validity(lifeMs) },
+    signingKey: await crypto.subtle.importKey('pkcs8', secret, ALGORITHM, false, ['sign']),
+    publicKey: new x509.PublicKey(publicKey),
+    extensions: [
+      new x509.SubjectAlternativeNameExtension([{ type: 'dns', value: name }]),
+      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth, x509.ExtendedKeyUsage.clientAuth]),
+      await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
+    ],
+  })
+  return certificate.toString('pem')
 }
 
 /** Vouches, for a year, that the holder of this public key is that peer. */
@@ -46,27 +60,11 @@ export async function certify(
   peer: PeerName,
   publicKey: string,
 ): Promise<Omit<TlsCredentials, 'key'>> {
-  const name = certificateName(peer)
-  const signingKey = await crypto.subtle.importKey(
-    'pkcs8',
-    x509.PemConverter.decodeFirst(authority.key),
-    ALGORITHM,
-    false,
-    ['sign'],
-  )
-  const certificate = await x509.X509CertificateGenerator.create({
-    ...{
-      subject: `O=Berth, CN=${peer.role}`,
-      issuer: SUBJECT,
-      signingKey,
-      signingAlgorithm: ALGORITHM,
-      ...validity(1),
-    },
-    publicKey: new x509.PublicKey(publicKey),
-    extensions: [
-      new x509.SubjectAlternativeNameExtension([{ type: 'dns', value: name }]),
-      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth, x509.ExtendedKeyUsage.clientAuth]),
-    ],
-  })
-  return { ca: authority.cert, cert: certificate.toString('pem') }
+  return { ca: authority.cert, cert: await issue(authority, certificateName(peer), publicKey, YEAR) }
+}
+
+/** A new key, and a short-lived certificate for one host name. */
+export async function certifyHost(authority: AuthorityKeys, host: string): Promise<{ cert: string; key: string }> {
+  const { key, publicKey } = await generatePeerKey()
+  return { key, cert: await issue(authority, host, publicKey, HOST_CERTIFICATE_LIFE) }
 }

@@ -13,16 +13,20 @@ import { Caretaker } from './caretaker.ts'
 import { Fleet } from './fleet.ts'
 import { Ledger } from './lifecycle/ledger.ts'
 import { Lifecycle } from './lifecycle/lifecycle.ts'
+import { type GuestAuthority, Networks } from './networks.ts'
 import type { Signer } from './signer.ts'
 import { Snapshots } from './snapshots.ts'
 import type { Database } from './store/schema.ts'
 import { Templates } from './templates.ts'
 import { Timeline } from './timeline.ts'
+import { Vault } from './vault.ts'
 
 export interface ControlParts {
   db: Database
   edge: EdgeIdentity
   signer: Signer
+  guestAuthority: GuestAuthority
+  privatePorts?: boolean
   leaseMs: number
   dialWorker: DialWorker
   newId(): string
@@ -36,7 +40,9 @@ export function createControlPlane(parts: ControlParts) {
   const { db, signer, leaseMs, newId, clock } = parts
   const fleet = new Fleet(db, clock, leaseMs, parts.dialWorker)
   const ledger = new Ledger(db, clock)
-  const lifecycle = new Lifecycle(db, ledger, fleet, clock, newId)
+  const vault = new Vault(db, signer, clock, newId)
+  const networks = new Networks(db, signer, vault, parts.guestAuthority, clock)
+  const lifecycle = new Lifecycle(db, ledger, fleet, clock, newId, networks)
   const templates = new Templates(db)
   const snapshots = new Snapshots(db, lifecycle, templates, fleet, clock, newId)
   const apiKeys = new ApiKeys(db, clock)
@@ -55,8 +61,8 @@ export function createControlPlane(parts: ControlParts) {
         if (boot !== renewal.placement.boot || !well.has(`${sandbox} ${generation}`)) caretaker.suspect(sandbox)
       }
       const own = new Set(placed.map(({ sandbox }) => sandbox))
-      for (const { sandbox, kind, message } of renewal.notices)
-        if (own.has(sandbox)) timeline.note(sandbox, kind, { message })
+      for (const { sandbox, kind, detail } of renewal.notices)
+        if (own.has(sandbox)) timeline.note(sandbox, kind, detail)
       joined.add(worker)
       return {
         leaseMs,
@@ -64,6 +70,7 @@ export function createControlPlane(parts: ControlParts) {
         placed: placed.map(({ sandbox, generation }) => ({ sandbox, generation })),
       }
     },
+    injection: ({ host, ...resident }) => networks.injection(worker, resident, host),
     leave: () => caretaker.evacuate(worker).then(() => ({})),
   })
 
@@ -82,6 +89,8 @@ export function createControlPlane(parts: ControlParts) {
     templates,
     snapshots,
     apiKeys,
+    vault,
+    networks,
     timeline,
     authority,
     caretaker,

@@ -23,12 +23,20 @@ export async function bodyOf<T>(c: ApiContext, schema: z.ZodType<T>): Promise<T>
 
 export const queryOf = <T>(c: ApiContext, schema: z.ZodType<T>): T => parse(schema, c.req.query(), 'query')
 
-/** The sandbox that the path names. Another tenant's looks absent. */
-export async function ownSandbox(c: ApiContext, { db }: ControlPlane, { evenEnded = false } = {}): Promise<Sandbox> {
-  const id = c.req.param('id') ?? ''
+/** Another tenant's sandbox looks absent. */
+export async function tenantsSandbox(
+  { db }: ControlPlane,
+  tenant: string,
+  id: string,
+  { evenEnded = false } = {},
+): Promise<Sandbox> {
   const sandbox = await findSandbox(db, id)
-  if (sandbox?.tenant !== c.var.key.tenant || (sandbox.state.phase.name === 'ended' && !evenEnded)) throw notFound(id)
+  if (sandbox?.tenant !== tenant || (sandbox.state.phase.name === 'ended' && !evenEnded)) throw notFound(id)
   return sandbox
 }
+
+/** The sandbox that the path names. */
+export const ownSandbox = (c: ApiContext, control: ControlPlane, options?: { evenEnded: boolean }) =>
+  tenantsSandbox(control, c.var.key.tenant, c.req.param('id') ?? '', options)
 
 export const notBuilt = (feature: string) => new BerthError('unimplemented', `Berth does not support ${feature}`)

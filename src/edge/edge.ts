@@ -1,8 +1,11 @@
-import { createServer, type Server, type ServerResponse, STATUS_CODES } from 'node:http'
+import type { EventEmitter } from 'node:events'
+import { createServer, type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from 'node:http'
+import { createSecureServer, type Http2SecureServer } from 'node:http2'
 import type { Duplex } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
 import { Hono } from 'hono'
 import type { ContentfulStatusCode } from 'hono/utils/http-status'
+import { refuseUpgrade } from '../channels/http-forward.ts'
 import { BerthError, hasCode } from '../common/errors.ts'
 import { KiB, limits, MINUTE } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
@@ -11,9 +14,13 @@ import type { ControlPlane } from '../control/control-plane.ts'
 import type { Router } from '../routing/router.ts'
 import type { ApiEnv } from './api.ts'
 import { berthApi } from './berth-api.ts'
-import { Envd, sandboxTargetOf } from './e2b/envd/envd.ts'
+import { Envd } from './e2b/envd/envd.ts'
 import { e2bApi } from './e2b/rest.ts'
-import { errorBody, reported } from './responses.ts'
+import { PortProxy } from './ports/port-proxy.ts'
+import { openTunnel } from './ports/tunnel.ts'
+import { discardBody } from './request-body.ts'
+import { errorBody, reported, sendJson } from './responses.ts'
+import { targetOf } from './targets.ts'
 
 export interface EdgeParts {
   control: ControlPlane
@@ -47,6 +54,8 @@ function restApi({ control, clusterAuthority, domain, isReady, log }: EdgeParts)
     })
 }
 
+const HTTP2_SETTINGS = { maxConcurrentStreams: limits.streamsPerSandbox, initialWindowSize: limits.streamWindow }
+
 const malformed = (why: string) => new BerthError('invalid_argument', `the request is malformed: ${why}`)
 
 /** Answers what the HTTP parser could not make a request of. */
@@ -60,15 +69,58 @@ function refuseConnection(error: Error, socket: Duplex & { _httpMessage?: Server
   socket.end(`${head}\r\n\r\n${JSON.stringify(body)}`, () => socket.destroy())
 }
 
-/** The one HTTP port: the REST APIs, and traffic for sandboxes, which bypasses the router library for speed. */
-export function createEdge(parts: EdgeParts): Server {
+/** In PEM. */
+export interface TlsFiles {
+  cert: string
+  key: string
+}
+
+/**
+ * The one HTTP port: the REST APIs, and traffic for sandboxes, which bypasses the router library for speed.
+ * With a certificate it speaks TLS, and HTTP/2 to clients that offer it.
+ */
+export function createEdge(parts: EdgeParts, tls: TlsFiles | undefined): Server | Http2SecureServer {
+  const { control, router, log } = parts
   const errorHandler = () => Response.json(errorBody(malformed('its URL or Host header is not valid')), { status: 400 })
   const rest = getRequestListener(restApi(parts).fetch, { overrideGlobalObjects: false, errorHandler })
-  const envd = new Envd(parts.router, parts.control.authority, parts.log)
+  const envd = new Envd(router, control.authority, log)
+  const ports = new PortProxy(router)
+
+  async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    try {
+      const target = targetOf(request)
+      if (target.to === 'agent') await envd.serve(request, response, target)
+      else await (target.to === 'port' ? ports.serve(request, response, target) : rest(request, response))
+    } catch (error) {
+      const body = errorBody(reported(error, log))
+      // What follows a request whose framing is in doubt cannot be told from its body.
+      response.shouldKeepAlive &&= body.code !== 400
+      sendJson(response, body.code, body)
+      discardBody(request)
+    }
+  }
+
+  async function upgrade(request: IncomingMessage, client: Duplex, early: Buffer): Promise<void> {
+    try {
+      client.on('error', () => {}).unshift(early)
+      const target = targetOf(request)
+      await (target.to === 'port'
+        ? ports.upgrade(request, client, target)
+        : openTunnel(request, client, control, router))
+    } catch (error) {
+      refuseUpgrade(client, reported(error, log))
+    }
+  }
+
   // A transfer or a quiet stream may take as long as it likes. Idle connections outlast every client's pool.
   const options = { requestTimeout: 0, keepAliveTimeout: 11 * MINUTE, maxHeaderSize: limits.headers }
-  return createServer(options, (request, response) => {
-    const target = sandboxTargetOf(request)
-    void (target ? envd.serve(request, response, target) : rest(request, response))
-  }).on('clientError', refuseConnection)
+  const server = tls
+    ? Object.assign(
+        createSecureServer({ ...tls, allowHTTP1: true, settings: HTTP2_SETTINGS, maxSessionMemory: 256 }),
+        options,
+      )
+    : createServer(options)
+  const events: EventEmitter = server
+  events.on('request', serve).on('upgrade', upgrade).on('clientError', refuseConnection)
+  return server
 }

@@ -22,9 +22,13 @@ export function reported(error: unknown, log: Log): BerthError {
   return known
 }
 
+/** An HTTP/2 response says so only through its stream. */
+export const isGone = (response: ServerResponse & { stream?: { destroyed: boolean } }) =>
+  (response.stream ?? response).destroyed
+
 /** Writes, and waits if the client is behind. Never fails: the response's `close` tells of a lost client. */
 export function write(response: ServerResponse, bytes: Uint8Array): Promise<void> | undefined {
-  if (response.write(bytes) || response.destroyed) return undefined
+  if (response.write(bytes) || isGone(response)) return undefined
   return new Promise((resolve) => {
     const done = () => {
       response.off('drain', done).off('close', done)

@@ -6,6 +6,8 @@ import { listDirectory, makeDirectory, move, remove, stat } from './files/tree.t
 import { writeFiles } from './files/upload.ts'
 import { createWatcher, drainWatcher, removeWatcher, watch } from './files/watchers.ts'
 import * as loop from './loop.ts'
+import { configureNetwork } from './network.ts'
+import { joinPort } from './ports.ts'
 import { SIGCONT, SIGSTOP, startReaping } from './processes/children.ts'
 import { ProcessTable } from './processes/process-table.ts'
 import { mountRoot } from './root.ts'
@@ -35,7 +37,8 @@ export function runAgent(transportFd: number): never {
       layer = await mountRoot(stream)
       serveSudo()
     },
-    assume({ history, env, keepStreams }) {
+    assume({ history, env, keepStreams, caCertificate }) {
+      configureNetwork(caCertificate)
       streams.assume(history, keepStreams)
       processes.environment = env
       carryOn()
@@ -58,7 +61,7 @@ export function runAgent(transportFd: number): never {
     resizeTerminal: ({ process, size }) => processes.alive(process).resize(size),
 
     ...{ readFile, writeFiles, stat, listDirectory, makeDirectory, move, remove },
-    ...{ watch, createWatcher, drainWatcher, removeWatcher },
+    ...{ watch, createWatcher, drainWatcher, removeWatcher, joinPort },
   })
 
   transport.onFrame = (frame) => streams.receive(frame)

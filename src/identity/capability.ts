@@ -1,7 +1,7 @@
 import { z } from 'zod'
 import { SECOND } from '../common/limits.ts'
 import { EdgeIdentity, ExecutionIdentity } from './execution.ts'
-import { accesses, purposes, type Scope } from './scope.ts'
+import { accesses, protocols, purposes, type Scope } from './scope.ts'
 import { accept, deny, type Verdict } from './verdict.ts'
 
 export const CAPABILITY_LIFETIME = 120 * SECOND
@@ -16,6 +16,8 @@ export const Capability = z.strictObject({
   edge: EdgeIdentity,
   purpose: z.enum(purposes),
   access: z.enum(accesses),
+  port: z.int().min(1).max(0xffff).optional(),
+  protocol: z.enum(protocols).optional(),
   expires: z.int().nonnegative(),
 })
 export type Capability = z.infer<typeof Capability>
@@ -49,5 +51,7 @@ export function checkUse(capability: Capability, presenter: EdgeIdentity, needed
   if (capability.edge.name !== presenter.name || capability.edge.boot !== presenter.boot) return deny('presenter')
   if (capability.purpose !== needed.purpose) return deny('purpose')
   if (needed.access === 'write' && capability.access !== 'write') return deny('access')
+  if (needed.port !== undefined && capability.port !== needed.port) return deny('port')
+  if (needed.protocol !== undefined && capability.protocol !== needed.protocol) return deny('protocol')
   return accept
 }

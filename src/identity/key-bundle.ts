@@ -11,23 +11,23 @@ const REMEMBERED_TOKENS = 10_000
 
 /** Checks signatures against the newest bundle it has seen. With no bundle it denies everything. */
 export class Verifier {
-  #version = 0
+  #bundle: KeyBundle | undefined
   #keys = new Map<string, KeyObject>()
   readonly #verified = new Map<string, Capability>()
 
-  get hasKeys(): boolean {
-    return this.#version > 0
+  get bundle(): KeyBundle | undefined {
+    return this.#bundle
   }
 
   install(bundle: KeyBundle): void {
-    if (bundle.version <= this.#version) return
+    if (bundle.version <= (this.#bundle?.version ?? 0)) return
     this.#keys = new Map(
       Object.entries(bundle.keys).map(([id, x]) => [
         id,
         createPublicKey({ format: 'jwk', key: { kty: 'OKP', crv: 'Ed25519', x } }),
       ]),
     )
-    this.#version = bundle.version
+    this.#bundle = bundle
     this.#verified.clear()
   }
 

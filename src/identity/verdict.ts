@@ -22,6 +22,8 @@ export const denyReasons = [
   'presenter',
   'purpose',
   'access',
+  'port',
+  'protocol',
   'bridge',
 ] as const
 export type RefreshReason = (typeof refreshReasons)[number]

@@ -9,18 +9,22 @@ const FIONREAD = 0x541b
 const LOCK_EXCLUSIVE_NOW = 2 | 4
 
 export const WOULD_BLOCK = -1
+export const FAILED = -2
 
-function transferred(result: number | bigint): number {
+function transferred(result: number | bigint, onFailure: number): number {
   if (result >= 0) return Number(result)
   const number = errno()
-  return number === EAGAIN || number === EINTR ? WOULD_BLOCK : 0
+  return number === EAGAIN || number === EINTR ? WOULD_BLOCK : onFailure
 }
 
 /** The bytes read, `WOULD_BLOCK`, or 0 once the descriptor has ended or failed. */
-export const readSome = (fd: number, into: Buffer) => transferred(libc.read(fd, into, into.length))
+export const readSome = (fd: number, into: Buffer) => transferred(libc.read(fd, into, into.length), 0)
+
+/** The same, for where a failure must not pass for an end: it gives `FAILED`. */
+export const readOrFail = (fd: number, into: Buffer) => transferred(libc.read(fd, into, into.length), FAILED)
 
 /** The bytes written, `WOULD_BLOCK`, or 0 once the descriptor has failed. */
-export const writeSome = (fd: number, bytes: Buffer) => transferred(libc.write(fd, bytes, bytes.length))
+export const writeSome = (fd: number, bytes: Buffer) => transferred(libc.write(fd, bytes, bytes.length), 0)
 
 export function setNonBlocking(fd: number): void {
   check(libc.fcntl(fd, F_SETFL, libc.fcntl(fd, F_GETFL, 0) | O_NONBLOCK), 'fcntl')

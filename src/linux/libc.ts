@@ -11,6 +11,8 @@ export const { symbols: libc } = dlopen('libc.so.6', {
   socket: { args: [int, int, int], returns: int },
   socketpair: { args: [int, int, int, pointer], returns: int },
   getsockopt: { args: [int, int, int, pointer, pointer], returns: int },
+  setsockopt: { args: [int, int, int, pointer, int], returns: int },
+  shutdown: { args: [int, int], returns: int },
   bind: { args: [int, pointer, int], returns: int },
   connect: { args: [int, pointer, int], returns: int },
   listen: { args: [int, int], returns: int },

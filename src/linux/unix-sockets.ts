@@ -12,11 +12,15 @@ export interface PeerCredentials {
   uid: number
 }
 
+export const descriptorOf = (socket: Socket) => (socket as unknown as { _handle: { fd: number } })._handle.fd
+
 /** Who called `listen` or `connect` at the other end of this very connection, as the kernel recorded it. */
 export function peerCredentials(socket: Socket): PeerCredentials {
-  const { fd } = (socket as unknown as { _handle: { fd: number } })._handle
   const ucred = new Uint32Array(3)
-  check(libc.getsockopt(fd, SOL_SOCKET, SO_PEERCRED, ucred, Uint32Array.of(ucred.byteLength)), 'SO_PEERCRED')
+  check(
+    libc.getsockopt(descriptorOf(socket), SOL_SOCKET, SO_PEERCRED, ucred, Uint32Array.of(ucred.byteLength)),
+    'SO_PEERCRED',
+  )
   return { pid: ucred[0] as number, uid: ucred[1] as number }
 }
 

@@ -7,14 +7,14 @@ import { SocketFolder } from '../channels/socket-folder.ts'
 import { runAsChild } from '../cli/child.ts'
 import { DataFolder, listeningUrl, sandboxDomain } from '../cli/data-folder.ts'
 import { startLogging } from '../cli/logger.ts'
-import type { ControlConfig } from '../cli/process-config.ts'
+import type { ControlConfig, ControlSecrets } from '../cli/process-config.ts'
 import { stopSignal } from '../cli/shared.ts'
 import { sleep } from '../common/clock.ts'
 import { hasCode, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { parse } from '../common/parse.ts'
 import { FIRST_TENANT } from '../control/api-keys.ts'
-import { certify, generateAuthority, generatePeerKey } from '../control/certificates.ts'
+import { certify, certifyHost, generateAuthority, generatePeerKey } from '../control/certificates.ts'
 import { type ControlPlane, createControlPlane } from '../control/control-plane.ts'
 import { randomId } from '../control/ids.ts'
 import { generateSecrets, Secrets, Signer } from '../control/signer.ts'
@@ -29,6 +29,7 @@ import type { DialWorker } from '../wire/link-pool.ts'
 const STATE = '/tmp/state'
 const SECRETS = 'secrets.json'
 const AUTHORITY = 'cluster-ca.json'
+const GUEST_AUTHORITY = 'guest-ca.json'
 const DRAIN = 3 * SECOND
 const WAIT_FOR_WORKERS = 10 * SECOND
 
@@ -62,7 +63,11 @@ async function shutDown(control: ControlPlane, router: Router): Promise<void> {
   await control.timeline.flush()
 }
 
-async function start(config: ControlConfig) {
+async function start(
+  config: ControlConfig,
+  { tls }: ControlSecrets,
+  onChange: (listener: (secrets: ControlSecrets) => void) => void,
+) {
   const data = new DataFolder(config.dataDir)
   const sockets = new SocketFolder(data.sockets)
   dropPrivileges(data)
@@ -75,6 +80,10 @@ async function start(config: ControlConfig) {
     .then((stored) => new Signer(parse(Secrets, stored, 'keys')))
     .catch(unusable(SECRETS))
   const clusterAuthority = await loadOrCreate(join(STATE, AUTHORITY), generateAuthority).catch(unusable(AUTHORITY))
+  const guestKeys = await loadOrCreate(join(STATE, GUEST_AUTHORITY), () => generateAuthority('Berth gateway')).catch(
+    unusable(GUEST_AUTHORITY),
+  )
+  const guestAuthority = { cert: guestKeys.cert, certify: (host: string) => certifyHost(guestKeys, host) }
   const identity = { name: 'edge', boot: await nextBoot(join(STATE, 'boot')) }
   const { key, publicKey } = await generatePeerKey()
   const credentials = { ...(await certify(clusterAuthority, { role: 'control' }, publicKey)), key }
@@ -86,7 +95,7 @@ async function start(config: ControlConfig) {
   }
 
   const parts = { db, edge: identity, signer, leaseMs: config.leaseMs, dialWorker, newId: randomId, clock, log }
-  const control = createControlPlane(parts)
+  const control = createControlPlane({ ...parts, guestAuthority, privatePorts: config.privatePorts })
   const router = new Router(control, parts)
   await control.apiKeys.register(config.operatorKeyHash, FIRST_TENANT, true)
   await control.templates.installBase({ ...config.base, env: {} }, clock.now())
@@ -94,11 +103,15 @@ async function start(config: ControlConfig) {
 
   const patienceEnds = clock.uptime() + WAIT_FOR_WORKERS
   const hasHeardEnough = () => control.joined.size >= Math.max(config.localWorkers, 1) || clock.uptime() > patienceEnds
-  const edge = createEdge({
-    ...{ control, router, clusterAuthority, log },
-    domain: () => sandboxDomain(config.publicUrl ? new URL(config.publicUrl) : listeningUrl(config.host, port)),
-    isReady: async () => hasHeardEnough() && Boolean(await control.fleet.choose({})),
-  })
+  const edge = createEdge(
+    {
+      ...{ control, router, clusterAuthority, log },
+      domain: () => sandboxDomain(config.publicUrl ? new URL(config.publicUrl) : listeningUrl(config.host, port)),
+      isReady: async () => hasHeardEnough() && Boolean(await control.fleet.choose({})),
+    },
+    tls,
+  )
+  onChange((changed) => changed.tls && 'setSecureContext' in edge && edge.setSecureContext(changed.tls))
   const port = await listen(edge, config)
   for (const address of [CONTROL_ADDRESS, ...(config.clusterListen ? [`tls://${config.clusterListen}`] : [])]) {
     await network.listen(address, (link, peer) => peer.role === 'worker' && control.serveWorker(link, peer.worker))

@@ -1,11 +1,13 @@
+import { lookup } from 'node:dns/promises'
 import { mkdirSync, readFileSync } from 'node:fs'
+import { networkInterfaces } from 'node:os'
 import { join } from 'node:path'
 import { ClusterNetwork, CONTROL_ADDRESS } from '../channels/cluster-network.ts'
 import { SocketFolder } from '../channels/socket-folder.ts'
 import { runAsChild } from '../cli/child.ts'
 import { DataFolder } from '../cli/data-folder.ts'
 import { startLogging } from '../cli/logger.ts'
-import type { WorkerConfig } from '../cli/process-config.ts'
+import type { WorkerConfig, WorkerSecrets } from '../cli/process-config.ts'
 import { WorkerId } from '../identity/execution.ts'
 import { systemClock as clock } from '../linux/clock.ts'
 import { tryLock } from '../linux/descriptors.ts'
@@ -13,6 +15,8 @@ import { gvisor } from '../runtimes/gvisor/gvisor.ts'
 import { Artifacts } from '../storage/artifacts.ts'
 import { nextBoot } from '../storage/durable-files.ts'
 import { SnapshotStore } from '../storage/snapshot-store.ts'
+import { ClosedRanges } from '../worker/egress/closed-ranges.ts'
+import { Dialer } from '../worker/egress/dialer.ts'
 import { LocalHost } from '../worker/machine/local-host.ts'
 import { RecordFolder } from '../worker/records.ts'
 import { startWorker } from '../worker/worker.ts'
@@ -26,7 +30,26 @@ async function exit(code: number): Promise<void> {
   process.exit(code)
 }
 
-async function start({ dataDir, name, slots, builds, network: addresses }: WorkerConfig): Promise<void> {
+async function createDialer(
+  { egress, network }: WorkerConfig,
+  { upstreamProxy, trustedRoots }: WorkerSecrets,
+): Promise<Dialer> {
+  const control = network
+    ? await lookup(new URL(`tls://${network.control}`).hostname.replace(/^\[|\]$/g, ''), { all: true })
+    : []
+  // Asked for each connection, as a machine's addresses can change.
+  const own = () => [...control, ...Object.values(networkInterfaces()).flat()].flatMap((entry) => entry?.address ?? [])
+  const closed = new ClosedRanges(egress.opened, own)
+  return new Dialer({
+    closed,
+    dnsServers: egress.dnsServers,
+    upstreamProxy: URL.parse(upstreamProxy ?? '') ?? undefined,
+    trustedRoots,
+  })
+}
+
+async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void> {
+  const { dataDir, name, slots, builds, network: addresses } = config
   const log = startLogging(name)
   const data = new DataFolder(dataDir)
   const folder = data.worker(name)
@@ -38,6 +61,7 @@ async function start({ dataDir, name, slots, builds, network: addresses }: Worke
   const network = new ClusterNetwork({ role: 'worker', worker: id }, new SocketFolder(data.sockets), credentials)
   const artifacts = new Artifacts(data.artifacts)
   const store = new SnapshotStore(data.snapshots)
+  const dialer = await createDialer(config, secrets)
   const bridge = {
     bun: join(artifacts.folder(builds.bun, 'Bun'), 'bun'),
     script: join(artifacts.folder(builds.bridge, 'bridge'), 'bridge.js'),
@@ -46,7 +70,15 @@ async function start({ dataDir, name, slots, builds, network: addresses }: Worke
   worker = await startWorker({
     ...{ slots, clock, log, runtime: gvisor.name, snapshots: store },
     placement: { worker: id, boot: await nextBoot(join(folder, 'boot')), substrate: 'direct' },
-    host: new LocalHost({ folder: join(folder, 'executions'), runtime: gvisor, builds, bridge, artifacts, store }),
+    host: new LocalHost({
+      folder: join(folder, 'executions'),
+      runtime: gvisor,
+      builds,
+      bridge,
+      artifacts,
+      store,
+      dialer,
+    }),
     records: new RecordFolder(join(folder, 'records')),
     dialControl: () => network.dial(addresses ? `tls://${addresses.control}` : CONTROL_ADDRESS, { role: 'control' }),
     listen: (accept) =>
@@ -55,10 +87,13 @@ async function start({ dataDir, name, slots, builds, network: addresses }: Worke
       }),
   })
   process.on('SIGTERM', () =>
-    worker?.lease.leave().then(
-      () => exit(0),
-      () => exit(1),
-    ),
+    worker?.lease
+      .control()
+      .then((control) => control.leave({}))
+      .then(
+        () => exit(0),
+        () => exit(1),
+      ),
   )
 }
 

@@ -5,6 +5,7 @@ import { limits, SECOND } from '../common/limits.ts'
 import { parse } from '../common/parse.ts'
 import type { Caller } from '../control/authority.ts'
 import type { EdgeIdentity, ExecutionIdentity, SandboxId } from '../identity/execution.ts'
+import type { Scope } from '../identity/scope.ts'
 import { denyReasons, isSameExecution, refreshReasons } from '../identity/verdict.ts'
 import { encodeFrame, type Frame, FrameType, jsonOf, NOT_FORWARDED, tagOf, typeOf } from '../wire/frame.ts'
 import type { LinkPool } from '../wire/link-pool.ts'
@@ -65,13 +66,14 @@ export class Operation extends Stream {
     private readonly routing: Routing,
     private readonly caller: Caller,
     name: CallerOperation,
+    private readonly scope: Scope,
     private readonly argsJson: string,
   ) {
     super()
     this.#definition = operations[name]
     this.#number = routing.numbers.take(caller.sandbox)
     routing.live.add(this)
-    const selection = routing.cache.peek(caller, this.#definition.scope)
+    const selection = routing.cache.peek(caller, this.scope)
     const worker = selection && routing.links.peek(selection.route.worker)
     if (worker) this.#open(selection, worker)
     else void this.#seek()
@@ -135,7 +137,7 @@ export class Operation extends Stream {
     this.routing.note(execution.sandbox, 'refusal', { verdict, reason, ...briefly(execution) })
     this.#refusedBy = execution
     if (verdict === 'RefreshRoute') return
-    this.routing.cache.evict(this.caller, this.#definition.scope, this.#selection)
+    this.routing.cache.evict(this.caller, this.scope, this.#selection)
     throw new BerthError('denied', `worker ${execution.placement.worker} denied the request: ${reason}`)
   }
 
@@ -156,7 +158,7 @@ export class Operation extends Stream {
         this.#failures++
       }
     } catch (error) {
-      cache.evict(this.caller, this.#definition.scope, this.#selection)
+      cache.evict(this.caller, this.scope, this.#selection)
       this.close(toBerthError(error))
     }
   }
@@ -168,7 +170,7 @@ export class Operation extends Stream {
     const stops = [watch(this.caller.sandbox as SandboxId, changed.resolve), clock.after(LOOK_AGAIN, changed.resolve)]
     try {
       const selection = await cache.resolve({
-        ...{ caller: this.caller, scope: this.#definition.scope, previous: this.#selection, refused: this.#refusedBy },
+        ...{ caller: this.caller, scope: this.scope, previous: this.#selection, refused: this.#refusedBy },
         // A stream that a pause cut off must not undo that pause.
         mayWake: this.#maybeDelivered === 0,
       })

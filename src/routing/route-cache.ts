@@ -22,8 +22,8 @@ export interface Lookup {
   mayWake: boolean
 }
 
-const keyOf = ({ sandbox, token }: Caller, { purpose, access }: Scope) =>
-  `${purpose} ${access} ${sandbox.length} ${sandbox}${token}`
+const keyOf = ({ sandbox, token }: Caller, { purpose, access, port, protocol }: Scope) =>
+  `${purpose} ${access} ${port} ${protocol} ${sandbox.length} ${sandbox}${token}`
 
 const isLater = (a: ExecutionIdentity, b: ExecutionIdentity) =>
   a.generation > b.generation || (a.generation === b.generation && a.activation > b.activation)
@@ -56,7 +56,7 @@ export class RouteCache {
     const cached = this.#entries.get(key)
     if (cached && cached !== previous && this.isFresh(cached) && suits(cached)) return cached
     const authorization =
-      previous && this.isFresh(previous) ? previous.authorization : await this.authority.authorize(caller)
+      previous && this.isFresh(previous) ? previous.authorization : await this.authority.authorize(caller, scope)
     const route = await this.authority.select(authorization, scope, { mayWake })
     const selection = route && { authorization, route }
     if (!selection || !suits(selection)) return undefined

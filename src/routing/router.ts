@@ -1,11 +1,11 @@
 import { type Cancel, type Clock, every } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
 import { KiB, limits } from '../common/limits.ts'
-import type { Caller } from '../control/authority.ts'
+import type { Authorization, Caller } from '../control/authority.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
 import type { EdgeIdentity } from '../identity/execution.ts'
 import { type DialWorker, LinkPool } from '../wire/link-pool.ts'
-import { type Arguments, type CallerOperation, operations } from '../wire/operations.ts'
+import { type Arguments, type CallerOperation, scopeOf } from '../wire/operations.ts'
 import { Operation, type Routing } from './operation.ts'
 import { AUTHORIZATION_REUSE, RouteCache } from './route-cache.ts'
 import { StreamNumbers } from './stream-numbers.ts'
@@ -46,8 +46,13 @@ export class Router {
   }
 
   /** Checks a caller ahead of its operation, so that a stranger's request is refused before its body is read. */
-  async screen(caller: Caller, name: CallerOperation): Promise<void> {
-    if (!this.#routing.cache.peek(caller, operations[name].scope)) await this.control.authority.authorize(caller)
+  async screen<Name extends CallerOperation>(
+    caller: Caller,
+    name: Name,
+    args?: Arguments[Name],
+  ): Promise<Authorization> {
+    const scope = scopeOf(name, args)
+    return this.#routing.cache.peek(caller, scope)?.authorization ?? this.control.authority.authorize(caller, scope)
   }
 
   open<Name extends CallerOperation>(caller: Caller, name: Name, args: Arguments[Name]): Operation {
@@ -58,6 +63,6 @@ export class Router {
         `the request's arguments are over ${limits.operationArguments / KiB} KiB; upload a file instead`,
       )
     }
-    return new Operation(this.#routing, caller, name, argsJson)
+    return new Operation(this.#routing, caller, name, scopeOf(name, args), argsJson)
   }
 }

@@ -12,6 +12,8 @@ export interface Site {
 
 export interface GuestSpec extends Site {
   cgroupPath: string
+  /** A network namespace whose `eth0` becomes the guest's. */
+  networkPath: string
   imageFile: string
   agentFolder: string
   resources: Resources

@@ -1,3 +1,13 @@
+import type { ExecutionIdentity } from '../identity/execution.ts'
+import type { KeyBundle } from '../identity/key-bundle.ts'
+import type { EgressPolicy } from './egress.ts'
+
+/** The gateway's own activation state. */
+export interface GatewayState {
+  identity: ExecutionIdentity
+  egress: EgressPolicy
+}
+
 /** The sandbox manager's calls to a bridge. They have no schemas, which keeps each bridge process small. */
 export interface BridgeCalls {
   /** The sandbox and generation that the bridge was started for. */
@@ -5,11 +15,11 @@ export interface BridgeCalls {
   /** The manager has verified the transport: greet the agent, and carry the manager's own streams. */
   release(): Promise<void>
   /** Carries callers' streams, until the next fence or the end of this connection. */
-  open(): Promise<void>
+  open(state: GatewayState): Promise<void>
   /** Detaches every stream, and thaws the guest so that it can be saved. */
   fence(): Promise<void>
-  /** The uptime at which the guest must freeze. */
-  lease(request: { until: number }): Promise<void>
+  /** The uptime at which the guest must freeze, and the keys to verify with until then. */
+  lease(request: { until: number; keys: KeyBundle | undefined }): Promise<void>
 }
 
 export const BRIDGE_SOCKET = 'bridge.sock'

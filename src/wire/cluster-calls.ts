@@ -27,12 +27,29 @@ export const Launch = z.object({
 })
 export type Launch = z.infer<typeof Launch>
 
+const strings = z.array(z.string())
+
+/** A SOCKS5 proxy for all of one sandbox's connections. */
+export const EgressProxy = z.object({
+  host: z.string(),
+  port: counter,
+  username: z.string().optional(),
+  password: z.string().optional(),
+  tls: z.object({ serverName: z.string().optional(), caCert: z.string().optional() }).optional(),
+})
+export type EgressProxy = z.infer<typeof EgressProxy>
+
 export const Activation = z.object({
   identity: ExecutionIdentity,
   history: z.string(),
   env: z.record(z.string(), z.string()),
   /** False after a pause, whose callers have all been told that their streams ended. */
   keepStreams: z.boolean(),
+  network: z.object({
+    egress: z.object({ allow: strings, deny: strings, inject: strings }),
+    proxy: EgressProxy.optional(),
+    caCertificate: z.string(),
+  }),
 })
 export type Activation = z.infer<typeof Activation>
 
@@ -89,7 +106,13 @@ export const Renewal = z.object({
   slots: counter,
   /** The generations that it holds in good health. */
   well: z.array(Resident),
-  notices: z.array(z.object({ sandbox: SandboxId, kind: z.literal('out_of_memory'), message: z.string() })),
+  notices: z.array(
+    z.object({
+      sandbox: SandboxId,
+      kind: z.enum(['out_of_memory', 'egress']),
+      detail: z.record(z.string(), z.string().optional()),
+    }),
+  ),
 })
 export type Renewal = z.infer<typeof Renewal>
 
@@ -101,8 +124,13 @@ export const LeaseGrant = z.object({
 })
 export type LeaseGrant = z.infer<typeof LeaseGrant>
 
+/** What a gateway needs to stand in for one host. The certificate is short-lived, and for that name alone. */
+export const Injection = z.object({ cert: z.string(), key: z.string(), headers: z.record(z.string(), z.string()) })
+export type Injection = z.infer<typeof Injection>
+
 export const controlCalls = {
   renew: { request: Renewal, reply: LeaseGrant },
+  injection: { request: Resident.extend({ host: z.string() }), reply: Injection },
   /** Answers once the worker's sandboxes are moved or paused. */
   leave: { request: done, reply: done },
 }

@@ -18,3 +18,14 @@ export const guestCommand = (program: 'agent' | 'sudo') => [
   ...BUN_FLAGS,
   `${guestPaths.agent}/${program}.js`,
 ]
+
+/** Where `update-ca-certificates` finds the installation's CA, and the bundle that it makes. */
+export const GUEST_CA_FILE = '/usr/local/share/ca-certificates/berth.crt'
+export const GUEST_CA_BUNDLE = '/etc/ssl/certs/ca-certificates.crt'
+
+/** For the programs that bring a list of CAs of their own. */
+export const GUEST_TRUST_VARIABLES = {
+  NODE_EXTRA_CA_CERTS: GUEST_CA_FILE,
+  SSL_CERT_FILE: GUEST_CA_BUNDLE,
+  REQUESTS_CA_BUNDLE: GUEST_CA_BUNDLE,
+}

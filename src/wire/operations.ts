@@ -1,5 +1,5 @@
 import type { EdgeIdentity } from '../identity/execution.ts'
-import type { Scope } from '../identity/scope.ts'
+import type { Protocol, Scope } from '../identity/scope.ts'
 
 /** Rises when a change would confuse an agent that an older snapshot holds. */
 export const AGENT_PROTOCOL = 1
@@ -46,6 +46,8 @@ export const operations = {
   makeDirectory: { code: 40, scope: files('write'), replay: 'resume' },
   move: { code: 41, scope: files('write'), replay: 'resume' },
   remove: { code: 42, scope: files('write'), replay: 'resume' },
+
+  joinPort: { code: 48, scope: { purpose: 'port', access: 'write' }, replay: 'resume' },
 } as const satisfies Record<keyof Arguments, Operation>
 
 export type OperationName = keyof typeof operations
@@ -72,7 +74,7 @@ type None = Record<string, never>
 export interface Arguments {
   /** Takes an exported disk as records, if there is one, and then mounts the root. */
   boot: None
-  assume: { history: string; env: Environment; keepStreams: boolean }
+  assume: { history: string; env: Environment; keepStreams: boolean; caCertificate: string }
   /** Stops every process, for one instant's disk. With `hold` they stay stopped until the next `assume`. */
   exportDisk: { hold: boolean }
   relieveMemory: { limitMiB: number }
@@ -107,6 +109,17 @@ export interface Arguments {
   makeDirectory: AtPath
   move: AtPath & { to: string }
   remove: AtPath
+
+  /** Sends a message once it is connected and another when the server has no more to say; ends when both sides have. */
+  joinPort: { port: number; protocol: Protocol }
+}
+
+/** The scope that one use of an operation needs. */
+export function scopeOf<Name extends CallerOperation>(name: Name, args?: Arguments[Name]): Scope {
+  const { scope } = operations[name]
+  if (name !== 'joinPort') return scope
+  const { port = 0, protocol = 'tcp' } = Object(args) as Partial<Arguments['joinPort']>
+  return { ...scope, port, protocol }
 }
 
 /** Names a caller's stream for good, whichever path it arrives on. */

@@ -36,7 +36,7 @@ export class Admission {
 
   /** `suspended` is no verdict: the request may be right, but nothing can be served just now. */
   admit(token: string, presenter: EdgeIdentity, operationCode: number): Admitted | Refusal | 'suspended' {
-    if (!this.verifier.hasKeys) return 'suspended'
+    if (!this.verifier.bundle) return 'suspended'
     const capability = this.verifier.verify(token)
     if ('verdict' in capability) return capability
     const scope = operationByCode.get(operationCode)?.scope

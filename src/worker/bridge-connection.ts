@@ -1,8 +1,10 @@
 import { BerthError, reviveGuestError } from '../common/errors.ts'
 import type { Refusal } from '../identity/verdict.ts'
 import type { BridgeCalls } from '../wire/bridge-calls.ts'
+import { serve } from '../wire/contract.ts'
 import { channelOf, encodeFrame, type Frame, FrameType, jsonOf, onChannel, typeOf } from '../wire/frame.ts'
 import { ChannelTable, type Link } from '../wire/link.ts'
+import { type ManagerCalls, managerCalls } from '../wire/manager-calls.ts'
 import { type Arguments, type ManagerOperation, type Opening, operations } from '../wire/operations.ts'
 import { Rpc } from '../wire/rpc.ts'
 import { Stream } from '../wire/stream.ts'
@@ -20,14 +22,15 @@ export class BridgeConnection {
 
   constructor(
     private readonly link: Link,
-    events: { closed(): void; violation(what: string): void },
+    service: ManagerCalls,
+    onClose: () => void,
   ) {
-    this.#rpc = new Rpc(link, (_, what) => events.violation(String(what).slice(0, 200)))
+    this.#rpc = new Rpc(link, serve(managerCalls, service))
     link.onFrame = (frame) => this.#rpc.receive(frame) || this.#deliver(frame)
     link.onClose = (reason) => {
       this.#rpc.close(reason)
       this.cancelStreams()
-      events.closed()
+      onClose()
     }
   }
 

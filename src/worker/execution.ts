@@ -2,8 +2,10 @@ import { type Clock, within } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import type { ExecutionIdentity } from '../identity/execution.ts'
+import type { KeyBundle } from '../identity/key-bundle.ts'
 import { deny, isSameExecution, type Refusal, refresh } from '../identity/verdict.ts'
-import type { Activation, Checkpoint, Health, SnapshotRef } from '../wire/cluster-calls.ts'
+import type { Activation, Checkpoint, Health, Renewal, SnapshotRef } from '../wire/cluster-calls.ts'
+import type { ManagerCalls } from '../wire/manager-calls.ts'
 import type { Arguments, ManagerOperation } from '../wire/operations.ts'
 import { readToEnd } from '../wire/stream.ts'
 import type { Standing } from './admission.ts'
@@ -22,7 +24,10 @@ interface Surroundings {
   persist(record: ResidentRecord): void
   /** Its health may have changed. */
   alarm(): void
-  outOfMemory(): void
+  /** For the sandbox's timeline. */
+  notice(notice: Omit<Renewal['notices'][number], 'sandbox'>): void
+  keys(): KeyBundle | undefined
+  injection: ManagerCalls['injection']
 }
 
 /** One generation of a sandbox on this worker. Its manager calls one of the asynchronous methods at a time. */
@@ -41,8 +46,12 @@ export class Execution implements Standing {
   ) {
     guest.supervise({
       relieveMemory: async () => {
-        await this.#tellAgent('relieveMemory', { limitMiB: record.launch.resources.memoryMiB })
-        around.outOfMemory()
+        const limitMiB = record.launch.resources.memoryMiB
+        await this.#tellAgent('relieveMemory', { limitMiB })
+        around.notice({
+          kind: 'out_of_memory',
+          detail: { message: `its largest process group was killed at the limit of ${limitMiB} MiB` },
+        })
       },
       condemn: (reason) => this.end(reason),
     })
@@ -76,7 +85,7 @@ export class Execution implements Standing {
     )
   }
 
-  async activate({ identity, history, env, keepStreams }: Activation): Promise<void> {
+  async activate({ identity, history, env, keepStreams, network }: Activation): Promise<void> {
     if (identity.activation <= this.record.fencedThrough || identity.activation < (this.identity?.activation ?? 0)) {
       throw superseded(`activation ${identity.activation}`)
     }
@@ -84,8 +93,9 @@ export class Execution implements Standing {
     this.#update({ identity })
     await this.#shut(refresh('activation'))
     const bridge = await this.#verifiedBridge()
-    await this.#tellAgent('assume', { history, env, keepStreams })
-    await Promise.all([bridge.call('lease', { until: this.leaseEnds }), bridge.call('open')])
+    await this.#tellAgent('assume', { history, env, keepStreams, caCertificate: network.caCertificate })
+    await this.guest.network.open(network.proxy)
+    await Promise.all([this.#passLeaseOn(), bridge.call('open', { identity, egress: network.egress })])
     if (this.#bridge === bridge) this.openBridge = bridge
   }
 
@@ -106,7 +116,7 @@ export class Execution implements Standing {
 
   extendLease(until: number): void {
     this.leaseEnds = Math.max(this.leaseEnds, until)
-    this.#bridge?.call('lease', { until: this.leaseEnds }).catch(() => {})
+    this.#passLeaseOn()?.catch(() => {})
   }
 
   /** Stops it for good, at once. */
@@ -116,6 +126,10 @@ export class Execution implements Standing {
     this.#bridge?.close()
     this.guest.kill()
     this.around.alarm()
+  }
+
+  #passLeaseOn(): Promise<void> | undefined {
+    return this.#bridge?.call('lease', { until: this.leaseEnds, keys: this.around.keys() })
   }
 
   /** Closes it to callers. No input or output passes from the first line on. */
@@ -140,13 +154,17 @@ export class Execution implements Standing {
   }
 
   async #connect(): Promise<void> {
-    const bridge = new BridgeConnection(await this.guest.connect(), {
-      closed: () => {
-        this.#bridge = this.openBridge = undefined
-        this.#bridgeIsLost = true
-        this.around.alarm()
-      },
-      violation: (what) => this.end(`its agent broke the protocol: ${what}`),
+    const service: ManagerCalls = {
+      violation: async (what) => this.end(`its agent broke the protocol: ${what}`),
+      resolve: (name) => this.guest.network.resolve(name),
+      trustedRoots: async () => this.guest.network.trustedRoots,
+      injection: this.around.injection,
+      decided: async (detail) => this.around.notice({ kind: 'egress', detail }),
+    }
+    const bridge = new BridgeConnection(await this.guest.connect(), service, () => {
+      this.#bridge = this.openBridge = undefined
+      this.#bridgeIsLost = true
+      this.around.alarm()
     })
     this.#bridge = bridge
     const { sandbox, generation } = this.record.launch

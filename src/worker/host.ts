@@ -1,5 +1,5 @@
 import type { Refusal } from '../identity/verdict.ts'
-import type { Launch, Resident, Sample } from '../wire/cluster-calls.ts'
+import type { EgressProxy, Launch, Resident, Sample } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import type { Stream } from '../wire/stream.ts'
 
@@ -21,8 +21,17 @@ export interface SaveRequest {
   exportDisk: (() => Stream) | undefined
 }
 
+/** What a worker does outside on a gateway's behalf. */
+export interface GuestNetwork {
+  /** From now on the gateway can ask for connections, which go through this proxy if there is one. */
+  open(proxy: EgressProxy | undefined): Promise<void>
+  resolve(name: string): Promise<string[]>
+  readonly trustedRoots: string[]
+}
+
 /** One generation's processes: the runtime, and its bridge. */
 export interface Guest {
+  readonly network: GuestNetwork
   /** A new connection to the bridge, once all checks of bridge and transport have passed. */
   connect(): Promise<Link>
   /** Those checks again. Throws `Unverified`. */

@@ -42,9 +42,9 @@ export class LeaseKeeper {
     this.#schedule(ALARM_DELAY)
   }
 
-  /** Asks the control plane to move or pause everything here. */
-  async leave(): Promise<void> {
-    await (await this.#connect()).leave({})
+  /** The link that renewals use serves other calls too. */
+  control(): Promise<ControlService> {
+    return this.#connect()
   }
 
   stop(): void {

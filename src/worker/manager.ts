@@ -1,22 +1,34 @@
 import type { Clock } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
 import { KeyedQueue } from '../common/keyed-queue.ts'
-import { HOUR } from '../common/limits.ts'
+import { HOUR, SECOND } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
 import type { Placement, SandboxId } from '../identity/execution.ts'
-import type { Activation, Checkpoint, Health, Launch, Renewal, Resident } from '../wire/cluster-calls.ts'
+import type { KeyBundle } from '../identity/key-bundle.ts'
+import type {
+  Activation,
+  Checkpoint,
+  ControlService,
+  Health,
+  Launch,
+  Renewal,
+  Resident,
+} from '../wire/cluster-calls.ts'
 import { Execution, type ResidentRecord, superseded } from './execution.ts'
 import type { Guest, Host } from './host.ts'
 import type { RecordStore } from './records.ts'
 
 /** Far longer than a capability lasts, or a call can be under way. */
 const RETIREMENT_KEPT = HOUR
+const NOTICES_PER_RENEWAL = 1000
 
 interface Dependencies {
   placement: Placement
   slots: number
   host: Host
   records: RecordStore
+  keys(): KeyBundle | undefined
+  injection: ControlService['injection']
   clock: Clock
   log: Log
 }
@@ -143,16 +155,17 @@ export class SandboxManager {
   }
 
   #install(record: ResidentRecord, guest: Guest): Execution {
-    const { sandbox, resources } = record.launch
+    const { sandbox, generation } = record.launch
     const execution: Execution = new Execution(record, guest, {
       clock: this.deps.clock,
       persist: (resident) => this.#persist(resident),
       alarm: () => this.#executions.get(sandbox) === execution && this.onAlarm(),
-      outOfMemory: () => {
-        const message = `its largest process group was killed at the limit of ${resources.memoryMiB} MiB`
-        this.#notices = [...this.#notices.slice(-99), { sandbox, kind: 'out_of_memory', message }]
-        this.onAlarm()
+      notice: (notice) => {
+        if (this.#notices.length === 0) this.deps.clock.after(SECOND, () => this.#notices.length > 0 && this.onAlarm())
+        if (this.#notices.length < NOTICES_PER_RENEWAL) this.#notices.push({ sandbox, ...notice })
       },
+      keys: this.deps.keys,
+      injection: (host) => this.deps.injection({ sandbox, generation, host }),
     })
     this.#executions.set(sandbox, execution)
     return execution

@@ -31,9 +31,13 @@ export interface WorkerParts {
 /** Puts a worker together from its parts, adopts what the last boot left, and joins the control plane. */
 export async function startWorker(parts: WorkerParts) {
   const { placement, runtime, slots, snapshots, clock, log } = parts
-  const manager = new SandboxManager(parts)
-  await manager.recover()
   const verifier = new Verifier()
+  const manager: SandboxManager = new SandboxManager({
+    ...parts,
+    keys: () => verifier.bundle,
+    injection: async (request) => (await lease.control()).injection(request),
+  })
+  await manager.recover()
   const admission = new Admission(verifier, clock, (sandbox) => manager.executionOf(sandbox))
 
   const done = () => ({})

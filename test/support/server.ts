@@ -28,6 +28,8 @@ export class Server {
   /** All that it has printed. */
   output = ''
   process: ChildProcess | undefined
+  /** Whatever a sandbox dials or looks up goes to a closed port. Only a test in a network of its own may change that. */
+  egressFlags = ['--upstream-proxy', 'http://127.0.0.1:1', '--dns-server', '127.0.0.1:1']
   readonly #cgroups = new Set<string>()
 
   constructor(
@@ -42,7 +44,9 @@ export class Server {
   /** A second start keeps the port, so that clients made before it still work. */
   async start(): Promise<this> {
     const port = this.url ? new URL(this.url).port : '0'
-    const child = spawn(BERTH, ['up', '--data-dir', this.dataDir, '--port', port, ...this.flags], { detached: true })
+    const child = spawn(BERTH, ['up', '--data-dir', this.dataDir, '--port', port, ...this.egressFlags, ...this.flags], {
+      detached: true,
+    })
     this.process = child
     const from = this.output.length
     for (const pipe of [child.stdout, child.stderr]) pipe.on('data', (bytes) => (this.output += bytes))

@@ -17,7 +17,9 @@ export interface Finding {
 const tool = (name: string, from: string): Finding => ({
   need: name,
   package: from,
-  problem: Bun.which(name) ? undefined : `not installed; it is in the package ${from}`,
+  problem: Bun.which(name, { PATH: `${process.env.PATH}:/usr/sbin:/sbin` })
+    ? undefined
+    : `not installed; it is in the package ${from}`,
 })
 
 async function attempt(need: string, advice: string, probe: () => unknown): Promise<Finding> {
@@ -61,6 +63,8 @@ export async function checkMachine(): Promise<Finding[]> {
       problem: lacking.length ? `no ${lacking.join(', ')} controller under /sys/fs/cgroup` : undefined,
     },
     unshare,
+    tool('ip', 'iproute2'),
+    tool('nft', 'nftables'),
     ...(isRoot && !unshare.problem ? [await attempt('namespaces', container, namespaces)] : []),
     await attempt('a uid for each bridge', container, probeUids),
     await attempt('Unix socket diagnostics', 'load the module with `modprobe unix_diag`', probeSocketDiagnostics),

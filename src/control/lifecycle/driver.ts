@@ -2,7 +2,9 @@ import { backoff, type Clock, sleep, within } from '../../common/clock.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
 import { MINUTE, SECOND } from '../../common/limits.ts'
 import type { Placement } from '../../identity/execution.ts'
+import { GUEST_TRUST_VARIABLES } from '../../wire/guest-layout.ts'
 import type { Fleet, Worker } from '../fleet.ts'
+import type { Networks } from '../networks.ts'
 import type { Sandbox } from '../store/sandboxes.ts'
 import { type Ledger, Overtaken } from './ledger.ts'
 import * as machine from './machine.ts'
@@ -37,6 +39,7 @@ export class Driver {
     private readonly fleet: Fleet,
     private readonly clock: Clock,
     private readonly newId: () => string,
+    private readonly networks: Pick<Networks, 'forActivation'>,
   ) {}
 
   /** Throws, leaving the operation for later, if the worker that it needs is unreachable. */
@@ -138,7 +141,14 @@ export class Driver {
       await (await this.fleet.call(worker)).activate({
         identity: machine.identityOf(id, state),
         history: state.history,
-        env: { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: id, E2B_TEMPLATE_ID: template, ...spec.env },
+        network: this.networks.forActivation(sandbox),
+        env: {
+          ...GUEST_TRUST_VARIABLES,
+          E2B_SANDBOX: 'true',
+          E2B_SANDBOX_ID: id,
+          E2B_TEMPLATE_ID: template,
+          ...spec.env,
+        },
         keepStreams: 'keepStreams' in state.phase && state.phase.keepStreams,
       })
     } catch (error) {

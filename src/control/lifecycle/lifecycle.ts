@@ -4,7 +4,8 @@ import { KeyedQueue } from '../../common/keyed-queue.ts'
 import type { Placement, SandboxId, WorkerId } from '../../identity/execution.ts'
 import type { SnapshotRef } from '../../wire/cluster-calls.ts'
 import type { Fleet } from '../fleet.ts'
-import { findByIdempotencyKey, insertSandbox, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
+import type { Networks } from '../networks.ts'
+import { findByIdempotencyKey, insertSandbox, replaceSpec, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
 import type { Database } from '../store/schema.ts'
 import { requireReferenced } from '../store/snapshot-references.ts'
 import { DEFAULT_LIFE, Driver, type Outcome, unreachable } from './driver.ts'
@@ -36,8 +37,9 @@ export class Lifecycle {
     private readonly fleet: Fleet,
     private readonly clock: Clock,
     private readonly newId: () => string,
+    networks: Pick<Networks, 'forActivation'>,
   ) {
-    this.#driver = new Driver(ledger, fleet, clock, newId)
+    this.#driver = new Driver(ledger, fleet, clock, newId, networks)
   }
 
   /** From now on nothing is started or resumed. */
@@ -122,6 +124,19 @@ export class Lifecycle {
       const { generation, placement } = outcome.sandbox.state
       if (generation === sandbox.state.generation || placement.worker !== target) throw toBerthError(outcome.setback)
       return this.#running(outcome)
+    })
+  }
+
+  /** A running sandbox gets the settings with a new activation, so that a crash cannot leave it with the old. */
+  setEgress(id: SandboxId, sealedEgress: string): Promise<unknown> {
+    return this.withTurn(id, async (sandbox) => {
+      const isPaused = sandbox.state.phase.name === 'paused'
+      if (!isPaused) await this.#requireServing(sandbox)
+      const changed = await this.ledger.commit(sandbox, isPaused ? sandbox.state : machine.reactivated(sandbox.state), {
+        detail: { reason: 'its network options changed' },
+        provided: (tx) => replaceSpec(tx, id, { ...sandbox.spec, sealedEgress }),
+      })
+      return isPaused || this.#running(await this.#driver.drive(changed))
     })
   }
 

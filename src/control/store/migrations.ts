@@ -80,6 +80,18 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     .addColumn('kind', 'text', required)
     .addColumn('detail_json', 'text', required)
     .execute()
+  await schema
+    .createTable('secrets')
+    .addColumn('id', 'text', key)
+    .addColumn('tenant', 'text', (column) => ofTenant(column).notNull())
+    .addColumn('name', 'text', required)
+    .addColumn('sealed', 'text', required)
+    .addColumn('version', 'integer', required)
+    .addColumn('metadata_json', 'text', required)
+    .addColumn('created_at', 'bigint', required)
+    .addColumn('updated_at', 'bigint', required)
+    .addUniqueConstraint('secrets_name', ['tenant', 'name'])
+    .execute()
 
   const indexes: [table: string, ...columns: string[]][] = [
     ['sandboxes', 'tenant', 'started_at', 'id'],

@@ -5,6 +5,14 @@ import { isOnWorker, type Phase, type State } from '../lifecycle/machine.ts'
 import { insertEvents, type TimelineEvent } from './events.ts'
 import type { Database, Schema } from './schema.ts'
 
+export interface PortSettings {
+  isPrivate: boolean
+  /** The ports whose servers speak TLS. */
+  https: number[]
+  /** What their servers see as Host. */
+  maskHost?: string
+}
+
 /** What was asked for at creation. */
 export interface SandboxSpec {
   alias?: string
@@ -14,6 +22,9 @@ export interface SandboxSpec {
   metadata: Record<string, string>
   onTimeout: 'kill' | 'pause' | 'pause-disk'
   autoResume: boolean
+  ports?: PortSettings
+  /** Encrypted, as rules hold credentials. It can be replaced later. */
+  sealedEgress?: string
 }
 
 export interface Sandbox {
@@ -84,6 +95,14 @@ export async function insertSandbox(db: Database, sandbox: Sandbox, idempotencyK
   if (labels.length > 0) await db.insertInto('labels').values(labels).execute()
 }
 
+export async function replaceSpec(db: Database, id: SandboxId, spec: SandboxSpec): Promise<void> {
+  await db
+    .updateTable('sandboxes')
+    .set({ spec_json: JSON.stringify(spec) })
+    .where('id', '=', id)
+    .execute()
+}
+
 /** Compare-and-swap on the epoch. Undefined if someone else has changed the sandbox since it was read. */
 export async function swapState(
   db: Database,
@@ -94,7 +113,7 @@ export async function swapState(
   // An ended sandbox is kept only for its timeline, so its variables, which may be secrets, go now.
   const erased = state.phase.name === 'ended' && {
     idempotency_key: null,
-    spec_json: JSON.stringify({ ...before.spec, env: {} }),
+    spec_json: JSON.stringify({ ...before.spec, env: {}, sealedEgress: undefined }),
   }
   const row = await db
     .updateTable('sandboxes')

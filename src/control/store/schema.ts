@@ -57,6 +57,16 @@ export interface Schema {
   labels: { sandbox: string; key: string; value: string }
   /** Which API keys have obtained a sandbox's access token. */
   grants: { sandbox: string; api_key: string; issued_at: number }
+  secrets: {
+    id: string
+    tenant: string
+    name: string
+    sealed: string
+    version: number
+    metadata_json: string
+    created_at: number
+    updated_at: number
+  }
   events: { id: Generated<number>; sandbox: string; at: number; kind: string; detail_json: string }
 }
 

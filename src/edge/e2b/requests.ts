@@ -2,16 +2,14 @@ import { z } from 'zod'
 import { KiB, limits, SECOND } from '../../common/limits.ts'
 import { DEFAULT_LIFE } from '../../control/lifecycle/driver.ts'
 import { notBuilt } from '../api.ts'
+import { bounded, flag, Metadata, optional, Page } from './fields.ts'
+import { NetworkConfig } from './network-options.ts'
 
 // The shapes of E2B's REST requests. Unknown fields are refused: an option must never be silently ignored.
 
 const LONGEST_VARIABLE = 128 * KiB
 /** Each pair is a subquery, and databases bound those. */
 const FILTER_PAIRS = 100
-
-/** Python's client sends null for what it leaves out. */
-const optional = <T extends z.ZodType>(schema: T) => schema.nullish().transform((value) => value ?? undefined)
-const flag = (otherwise: boolean) => optional(z.boolean()).transform((value) => value ?? otherwise)
 
 const seconds = z
   .int()
@@ -39,36 +37,26 @@ const unbuilt = (feature: string) =>
     .optional()
 const sizes = unbuilt('cpuCount or memoryMB for one sandbox: it has the size of its template')
 
-const bounded = (schema: z.ZodType<Record<string, string>>, bytes: number) =>
-  optional(schema.refine((record) => Buffer.byteLength(JSON.stringify(record)) <= bytes, `is over ${bytes / KiB} KiB`))
-
 export const NewSandbox = z.strictObject({
   templateID: z.string().min(1),
   timeout: life,
-  metadata: bounded(z.record(z.string(), z.string()), limits.sandboxMetadata),
-  envVars: bounded(Variables, limits.sandboxEnvironment),
+  metadata: optional(Metadata),
+  envVars: optional(bounded(Variables, limits.sandboxEnvironment)),
   autoPause: flag(false),
   autoPauseMemory: flag(true),
   autoResume: optional(z.strictObject({ enabled: z.boolean() })),
   /** Every sandbox is secure, which satisfies those who do not ask for it too. */
   secure: optional(z.boolean()),
-  /** Older clients send true unasked. Sandboxes have no network, and `info` says so. */
   allow_internet_access: optional(z.boolean()),
   /** The client starts its MCP gateway itself, and reports it if the template has none. */
   mcp: z.unknown().optional(),
-  network: optional(z.record(z.string(), z.unknown())),
+  network: optional(NetworkConfig),
   iam: unbuilt('IAM tokens'),
   cpuCount: sizes,
   memoryMB: sizes,
   pausedRetentionSeconds: unbuilt('paused retention'),
-  volumeMounts: optional(z.array(z.unknown())),
+  volumeMounts: optional(z.array(unbuilt('volumes'))),
 })
-
-export function refuseUnbuiltOptions({ network, volumeMounts }: z.infer<typeof NewSandbox>): void {
-  if (volumeMounts?.length) throw notBuilt('volumes')
-  const [option] = Object.keys(network ?? {})
-  if (option) throw notBuilt(`network options (${option}): sandboxes have no network`)
-}
 
 export const Connect = z.strictObject({ timeout: life, memory: flag(true), cpuCount: sizes, memoryMB: sizes })
 export const SetTimeout = z.strictObject({ timeout: seconds })
@@ -82,15 +70,6 @@ export const NewSnapshot = z.strictObject({
   memory: flag(true),
 })
 
-/** A place in a list that is sorted by time and then ID. */
-const Cursor = z
-  .string()
-  .regex(/^\d{1,15}-[a-z0-9]+$/, 'is not a token from an earlier page')
-  .transform((token) => ({ at: Number.parseInt(token, 10), id: token.slice(token.indexOf('-') + 1) }))
-export const cursorOf = (at: number, id: string) => `${at}-${id}`
-
-const page = { limit: z.coerce.number().int().min(1).max(limits.listPage).default(100), nextToken: Cursor.optional() }
-
 /** The client encodes each key and value, then the pairs as a query, and then that as a parameter. */
 const MetadataFilter = z.string().transform((text, context) => {
   try {
@@ -102,7 +81,7 @@ const MetadataFilter = z.string().transform((text, context) => {
 })
 
 export const ListSandboxes = z.object({
-  ...page,
+  ...Page.shape,
   metadata: MetadataFilter.refine(
     (pairs) => Object.keys(pairs).length <= FILTER_PAIRS,
     `has over ${FILTER_PAIRS} pairs`,
@@ -112,7 +91,7 @@ export const ListSandboxes = z.object({
   template: z.string().optional(),
   order: z.enum(['asc', 'desc']).default('desc'),
 })
-export const ListSnapshots = z.object({ ...page, sandboxID: z.string().optional(), name: z.string().optional() })
+export const ListSnapshots = z.object({ ...Page.shape, sandboxID: z.string().optional(), name: z.string().optional() })
 
 const unixTime = z.coerce.number().int().min(0)
 export const MetricsRange = z.object({ start: unixTime.default(0), end: unixTime.default(Number.MAX_SAFE_INTEGER) })

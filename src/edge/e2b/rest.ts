@@ -6,39 +6,40 @@ import type { ControlPlane } from '../../control/control-plane.ts'
 import { listSandboxes, type Sandbox, type SandboxSpec } from '../../control/store/sandboxes.ts'
 import { type ApiContext, type ApiEnv, bodyOf, notBuilt, ownSandbox, queryOf } from '../api.ts'
 import { errorBody } from '../responses.ts'
+import { cursorOf, pageOf } from './fields.ts'
+import { egressSettings, NetworkUpdate, networkView, portSettings } from './network-options.ts'
 import * as requests from './requests.ts'
+import { secretsApi } from './secrets.ts'
 import { connectionView, metricView, phasesOf, sandboxView, snapshotView } from './views.ts'
 
 const MAX_IDEMPOTENCY_KEY = 256
 
 const unbuilt: [feature: string, ...paths: string[]][] = [
   ['volumes', '/volumes/*', '/volumecontent/*'],
-  ['secrets', '/secrets/*'],
   ['refreshes; set the timeout instead', '/sandboxes/:id/refreshes'],
   ['paused retention', '/sandboxes/:id/paused-retention'],
-  ['network options: sandboxes have no network', '/sandboxes/:id/network'],
   ["E2B's sandbox logs; see /berth/v1/sandboxes/{id}/events", '/sandboxes/:id/logs', '/v2/sandboxes/:id/logs'],
   ['building or listing templates', '/templates/*', '/v2/templates/*', '/v3/templates/*', '/default-templates'],
   ["E2B's teams; Berth has tenants", '/teams/*', '/unstable/teams/*'],
   ["E2B's sandbox records; see /berth/v1/sandboxes/{id}/events", '/unstable/sandboxes/*'],
 ]
 
-/** Asks for one more than a page, to learn whether there is a next. */
-function pageOf<T>(c: ApiContext, found: T[], limit: number, cursor: (item: T) => string): T[] {
-  const last = found[limit - 1]
-  if (last && found.length > limit) c.header('x-next-token', cursor(last))
-  return found.slice(0, limit)
-}
-
 /** E2B's REST API. `domain` is what clients put after `PORT-ID.` to name a sandbox's port. */
 export function e2bApi(control: ControlPlane, domain: () => string) {
-  const { db, lifecycle, templates, snapshots, authority, fleet } = control
-  const connection = async (c: ApiContext, sandbox: Sandbox) =>
-    connectionView(sandbox, domain(), await authority.issueToken(sandbox.id, c.var.key.id))
+  const { db, lifecycle, templates, snapshots, authority, fleet, networks, vault } = control
+  const connection = async (c: ApiContext, sandbox: Sandbox) => ({
+    ...connectionView(sandbox, domain(), await authority.issueToken(sandbox.id, c.var.key.id)),
+    trafficAccessToken: authority.trafficToken(sandbox, c.var.key.id),
+  })
+
+  async function info(c: ApiContext) {
+    const sandbox = await ownSandbox(c, control)
+    const ports = { ...sandbox.spec.ports, isPrivate: authority.hasPrivatePorts(sandbox) }
+    return c.json({ ...sandboxView(sandbox, domain()), ...networkView(networks.settingsOf(sandbox), ports) })
+  }
 
   async function create(c: ApiContext) {
     const body = await bodyOf(c, requests.NewSandbox)
-    requests.refuseUnbuiltOptions(body)
     const idempotencyKey = c.req.header('idempotency-key')
     if ((idempotencyKey?.length ?? 0) > MAX_IDEMPOTENCY_KEY) {
       throw new BerthError('invalid_argument', `the Idempotency-Key is over ${MAX_IDEMPOTENCY_KEY} characters`)
@@ -59,6 +60,11 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
       metadata,
       onTimeout,
       autoResume,
+      ports: portSettings(body.network ?? {}),
+      sealedEgress: await networks.seal(
+        tenant,
+        egressSettings({ ...body.network, allow_internet_access: body.allow_internet_access }),
+      ),
     }
     const sandbox = await lifecycle.create({
       tenant,
@@ -84,7 +90,7 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
     const template = query.template && ((await templates.find(tenant, query.template))?.id ?? query.template)
     const phases = query.state.flatMap((name) => phasesOf[name])
     const found = await listSandboxes(db, tenant, { ...query, template, phases, after: nextToken, limit: limit + 1 })
-    const page = pageOf(c, found, limit, ({ startedAt, id }) => requests.cursorOf(startedAt, id))
+    const page = pageOf(c, found, limit, ({ startedAt, id }) => cursorOf(startedAt, id))
     return c.json(page.map((sandbox) => sandboxView(sandbox, domain())))
   }
 
@@ -106,7 +112,13 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
     .get('/sandboxes', (c) => list(c, ['running']))
     .get('/v2/sandboxes', (c) => list(c, ['running', 'paused']))
     .get('/sandboxes/metrics', () => Promise.reject(notBuilt('metrics of several sandboxes in one call')))
-    .get('/sandboxes/:id', async (c) => c.json(sandboxView(await ownSandbox(c, control), domain())))
+    .get('/sandboxes/:id', info)
+    .put('/sandboxes/:id/network', async (c) => {
+      const { id, tenant } = await ownSandbox(c, control)
+      await lifecycle.setEgress(id, await networks.seal(tenant, egressSettings(await bodyOf(c, NetworkUpdate))))
+      return c.body(null, 204)
+    })
+    .route('/secrets', secretsApi(vault))
     .get('/sandboxes/:id/metrics', metrics)
     .delete('/sandboxes/:id', async (c) => {
       await lifecycle.kill((await ownSandbox(c, control)).id)
@@ -135,7 +147,7 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
       const { sandboxID, name, limit, nextToken } = queryOf(c, requests.ListSnapshots)
       const filter = { source: sandboxID, alias: name, after: nextToken, limit: limit + 1 }
       const found = await templates.listSnapshots(c.var.key.tenant, filter)
-      return c.json(pageOf(c, found, limit, ({ createdAt, id }) => requests.cursorOf(createdAt, id)).map(snapshotView))
+      return c.json(pageOf(c, found, limit, ({ createdAt, id }) => cursorOf(createdAt, id)).map(snapshotView))
     })
     .get('/templates/aliases/:alias', async (c) => {
       const { id, isPublic } = await templates.get(c.var.key.tenant, c.req.param('alias'))

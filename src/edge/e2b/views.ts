@@ -41,7 +41,6 @@ export function sandboxView(sandbox: Sandbox, domain: string) {
     memoryMB: resources.memoryMiB,
     diskSizeMB: resources.diskMiB,
     metadata,
-    allowInternetAccess: false,
     lifecycle: { onTimeout: onTimeout === 'kill' ? 'kill' : 'pause', autoResume },
     volumeMounts: [],
     // A paused sandbox is kept until it is deleted. Python's client fails if these are left out.

@@ -5,6 +5,7 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
 import { KiB, MINUTE } from '../../common/limits.ts'
+import { run } from '../../common/run.ts'
 import type { GuestSpec, Runtime, Site } from '../runtime.ts'
 import { diskFolder, ociSpec } from './oci-spec.ts'
 import { dropEmptyWrites } from './state-file.ts'
@@ -13,12 +14,48 @@ const COMMAND_DEADLINE = 10 * MINUTE
 const KEPT_ERRORS = 4 * KiB
 
 /** Without directfs the sandbox runs as nobody, under a tighter system call filter. */
-const FLAGS = ['--network=none', '--directfs=false', '--overlay2=none', '--cpu-num-from-quota']
+const FLAGS = [
+  '--directfs=false',
+  '--overlay2=none',
+  '--cpu-num-from-quota',
+  '--network=sandbox',
+  '--net-disconnect-ok',
+]
+
+/** Newer releases would keep outbound connections across a restore, where they could only hang. */
+const RESET_OUTBOUND = '--allow-live-tcp-migration=false'
+const flagsOfBuild = new Map<string, Promise<string[]>>()
+
+function flagsFor(program: string): Promise<string[]> {
+  const probe = () =>
+    run([program, RESET_OUTBOUND, '--version']).then(
+      () => [...FLAGS, RESET_OUTBOUND],
+      () => FLAGS,
+    )
+  const flags = flagsOfBuild.get(program) ?? probe()
+  flagsOfBuild.set(program, flags)
+  return flags
+}
+
+/**
+ * In a mount namespace, as newer releases mount things in their state folder. There the network's settings are
+ * hidden, or release 20240729 would take every namespace on a recent kernel for the host's own, and refuse it.
+ */
+const APART = [
+  'unshare',
+  '--mount',
+  '--propagation=slave',
+  'sh',
+  '-c',
+  'mount -n -t tmpfs none /proc/sys/net && exec "$@"',
+  '-',
+]
 
 async function runsc(site: Site, args: string[], transportFd?: number): Promise<void> {
-  const command = [join(site.build, 'runsc'), `--root=${join(site.folder, 'state')}`, ...FLAGS, ...args, site.name]
-  // Newer releases mount things in their state folder, which must not outlive them on the host.
-  const child = spawn('unshare', ['--mount', '--propagation=slave', '--', ...command], {
+  const program = join(site.build, 'runsc')
+  const line = [program, `--root=${join(site.folder, 'state')}`, ...(await flagsFor(program)), ...args, site.name]
+  const [command = '', ...rest] = transportFd === undefined ? line : [...APART, ...line]
+  const child = spawn(command, rest, {
     // runsc changes the owner of what it hands the guest as stdio, so that must never be the host's /dev/null.
     stdio: [transportFd ?? 'pipe', 'pipe', 'pipe'],
     env: { PATH: process.env.PATH },

@@ -48,7 +48,7 @@ export function ociSpec(spec: GuestSpec) {
         options: ['mode=1777', `size=${Math.floor(spec.resources.memoryMiB / 2)}m`],
       },
     ],
-    linux: { cgroupsPath: spec.cgroupPath },
+    linux: { cgroupsPath: spec.cgroupPath, namespaces: [{ type: 'network', path: spec.networkPath }] },
     annotations: {
       'dev.gvisor.spec.rootfs.source': spec.imageFile,
       'dev.gvisor.spec.rootfs.type': 'erofs',

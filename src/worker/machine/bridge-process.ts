@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { chownSync, closeSync, mkdirSync, openSync } from 'node:fs'
+import { chmodSync, chownSync, closeSync, mkdirSync, openSync } from 'node:fs'
 import { connect } from 'node:net'
 import { text } from 'node:stream/consumers'
 import { SocketFolder } from '../../channels/socket-folder.ts'
@@ -16,18 +16,19 @@ export interface BridgeProgram {
   script: string
 }
 
-/** Starts a bridge in network and IPC namespaces of its own, and returns its PID once it listens. */
+/** Starts a bridge in its execution's network namespace, and returns its PID once it listens. */
 export async function startBridge(
   program: BridgeProgram,
   config: Omit<BridgeConfig, 'freezer'>,
   transportFd: number,
   cgroup: Pick<Cgroup, 'freezer'>,
+  networkPath: string,
 ): Promise<number> {
   mkdirSync(config.jail, { mode: 0o700 })
   const { path, ...freezer } = cgroup.freezer
   const freezerFd = openSync(path, 'w')
   const command = [program.bun, ...BUN_FLAGS, program.script, JSON.stringify({ ...config, freezer })]
-  const child = spawn('unshare', ['--net', '--ipc', '--', ...command], {
+  const child = spawn('nsenter', [`--net=${networkPath}`, 'unshare', '--ipc', '--', ...command], {
     stdio: ['ignore', 'pipe', 'pipe', transportFd, freezerFd],
     env: { PATH: process.env.PATH, BUN_RUNTIME_TRANSPILER_CACHE_PATH: '0' },
     cwd: '/',
@@ -43,8 +44,9 @@ export async function startBridge(
     stdout.destroy()
     stderr.destroy()
   }
-  // It has made its socket, and needs to write nothing more.
+  // It has made its socket, and needs only to find the worker's.
   chownSync(config.jail, 0, 0)
+  chmodSync(config.jail, 0o711)
   return pid
 }
 

@@ -14,6 +14,8 @@ import type { Pins } from '../../storage/manifest.ts'
 import type { SnapshotStore } from '../../storage/snapshot-store.ts'
 import type { Resources, Sample } from '../../wire/cluster-calls.ts'
 import type { Stream } from '../../wire/stream.ts'
+import type { Dialer } from '../egress/dialer.ts'
+import { LocalNetwork } from '../egress/guest-network.ts'
 import type { Guest, SaveRequest, Supervisor } from '../host.ts'
 import { connectToBridge } from './bridge-process.ts'
 import { DISK_FILE, receiveDisk, sendDisk } from './disk-archive.ts'
@@ -46,6 +48,7 @@ export interface GuestFacts {
 
 /** A guest on this machine. */
 export class LocalGuest implements Guest {
+  readonly network: LocalNetwork
   readonly #memory: MemoryGuard
   readonly #samples: Sample[] = []
   #peer: PeerCredentials | undefined
@@ -56,7 +59,9 @@ export class LocalGuest implements Guest {
     private readonly cgroup: Cgroup,
     private readonly runtime: Runtime,
     private readonly store: SnapshotStore,
+    dialer: Dialer,
   ) {
+    this.network = new LocalNetwork(dialer, jailIn(facts.site.folder), facts.processes.bridge.pid)
     this.#memory = new MemoryGuard(cgroup, facts.resources.memoryMiB * MiB)
   }
 
@@ -141,6 +146,7 @@ export class LocalGuest implements Guest {
 
   kill(): void {
     this.#memory.stop()
+    this.network.close()
     this.#stopSampling?.()
     this.cgroup.kill()
     this.killBridge()

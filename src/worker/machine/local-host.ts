@@ -14,10 +14,12 @@ import { readIfPresent } from '../../storage/durable-files.ts'
 import type { Pins } from '../../storage/manifest.ts'
 import type { SnapshotStore } from '../../storage/snapshot-store.ts'
 import type { Launch, Resident } from '../../wire/cluster-calls.ts'
+import type { Dialer } from '../egress/dialer.ts'
 import type { Guest, Host } from '../host.ts'
 import { type BridgeProgram, startBridge } from './bridge-process.ts'
 import { type GuestFacts, jailIn, killProcess, LocalGuest, restoreFolderIn } from './local-guest.ts'
 import { MemoryGuard } from './memory-guard.ts'
+import { SpareNamespace } from './network-namespace.ts'
 
 /** gVisor uses a few host tasks for each guest process. This is a backstop behind the guest's own limit. */
 const HOST_TASKS = limits.processesPerUser * 16
@@ -36,6 +38,7 @@ export interface LocalHostParts {
   bridge: BridgeProgram
   artifacts: Artifacts
   store: SnapshotStore
+  dialer: Dialer
 }
 
 const nameOf = ({ sandbox, generation }: Resident) => `${sandbox}.${generation}`
@@ -43,10 +46,12 @@ const procField = (file: string, pattern: RegExp) => pattern.exec(readFileSync(`
 
 /** Runs guests on this machine. */
 export class LocalHost implements Host {
+  readonly #namespaces = new SpareNamespace()
   readonly #cpuFeatures = procField('cpuinfo', /^flags\s*: (.*)$/m).split(' ')
 
   constructor(private readonly parts: LocalHostParts) {
     mkdirSync(parts.folder, { recursive: true })
+    this.#namespaces.replenish()
   }
 
   async start(launch: Launch): Promise<Guest> {
@@ -70,6 +75,8 @@ export class LocalHost implements Host {
     const memoryBytes = resources.memoryMiB * MiB
     cgroup.create({ memoryBytes, cpus: resources.cpus, tasks: HOST_TASKS })
 
+    using network = await this.#namespaces.take()
+
     // If a step fails, closing these ends the bridge, and the manager's clean-up kills the rest.
     const [bridgeEnd, transportFd] = socketPair()
     const startRuntime = async () => {
@@ -78,6 +85,7 @@ export class LocalHost implements Host {
       const spec = {
         ...site,
         cgroupPath: cgroup.location.path,
+        networkPath: network.path,
         imageFile,
         agentFolder,
         resources,
@@ -91,14 +99,15 @@ export class LocalHost implements Host {
     const bridgeConfig = { sandbox, generation, jail: jailIn(folder) }
     const started = await Promise.allSettled([
       startRuntime(),
-      startBridge(this.parts.bridge, bridgeConfig, bridgeEnd, cgroup),
+      startBridge(this.parts.bridge, bridgeConfig, bridgeEnd, cgroup, network.path),
     ])
     for (const fd of [bridgeEnd, transportFd]) closeSync(fd)
+    this.#namespaces.replenish()
 
     const processes = { runtime: identityOf(started[0], 'runtime'), bridge: identityOf(started[1], 'bridge') }
     const guest = { site, resources, pins, processes }
     writeNote(folder, { cgroup: cgroup.location, guest })
-    return new LocalGuest(guest, cgroup, runtime, store)
+    return new LocalGuest(guest, cgroup, runtime, store, this.parts.dialer)
   }
 
   async adopt(wanted: Resident[]): Promise<Map<string, Guest>> {
@@ -109,7 +118,10 @@ export class LocalHost implements Host {
       const [sandbox, note] = [sandboxes.get(name), await readNote(folder)]
       if (!sandbox || !note?.guest) await remove(folder)
       else
-        guests.set(sandbox, new LocalGuest(note.guest, new Cgroup(note.cgroup), this.parts.runtime, this.parts.store))
+        guests.set(
+          sandbox,
+          new LocalGuest(note.guest, new Cgroup(note.cgroup), this.parts.runtime, this.parts.store, this.parts.dialer),
+        )
     }
     return guests
   }

@@ -15,28 +15,12 @@ import { processService } from './process-service.ts'
 import { SignedUrls } from './signed-urls.ts'
 import { upload } from './upload.ts'
 
-/** Where E2B's own agent listens. Clients name this port for all that Berth's agent does. */
-const ENVD_PORT = '49983'
-const SANDBOX_HOST = /^(\d{1,5})-([a-z0-9]{24})\./
-
 const methods = new Map<string, Method>([
   ...Object.entries(processService).map(([name, method]) => [`/process.Process/${name}`, method] as const),
   ...Object.entries(filesystemService).map(([name, method]) => [`/filesystem.Filesystem/${name}`, method] as const),
 ])
 
-interface Target {
-  sandbox: string | undefined
-  port: string
-}
-
-/** The sandbox and port that a request is for, by its headers or its host name. Undefined if it is for the API. */
-export function sandboxTargetOf({ headers, url = '' }: IncomingMessage): Target | undefined {
-  const [, port, sandbox] = SANDBOX_HOST.exec(headers.host ?? '') ?? []
-  if (port) return { sandbox, port }
-  const named = headers['e2b-sandbox-id']
-  if (named) return { sandbox: String(named), port: String(headers['e2b-sandbox-port'] ?? ENVD_PORT) }
-  return /^\/(files\b|process\.|filesystem\.)/.test(url) ? { sandbox: undefined, port: ENVD_PORT } : undefined
-}
+type Target = { sandbox: string | undefined }
 
 /** Serves what E2B's clients send to a sandbox, as operations on its agent. */
 export class Envd {
@@ -54,7 +38,6 @@ export class Envd {
     const [path = '', query = ''] = (request.url ?? '').split(/\?(.*)/s)
     const method = methods.get(path)
     try {
-      if (target.port !== ENVD_PORT) throw notBuilt('service ports')
       if (allowAnyOrigin(request, response)) return
       if (method) await this.#call(method, this.#exchange(request, response, target))
       else if (path === '/files') await this.#transfer(request, response, target, new URLSearchParams(query))

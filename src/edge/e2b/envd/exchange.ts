@@ -8,6 +8,7 @@ import type { Operation } from '../../../routing/operation.ts'
 import type { Router } from '../../../routing/router.ts'
 import type { Arguments, CallerOperation } from '../../../wire/operations.ts'
 import { jsonIn, readToEnd, type StreamRecord } from '../../../wire/stream.ts'
+import { isGone } from '../../responses.ts'
 
 /** A guest is hostile, so all that it says is checked. */
 export const checked = <T>(schema: z.ZodType<T>, value: unknown): T =>
@@ -46,12 +47,12 @@ export class Exchange {
     return Array.isArray(value) ? value.join(', ') : value
   }
 
-  screen(name: CallerOperation): Promise<void> {
+  screen(name: CallerOperation): Promise<unknown> {
     return this.router.screen(this.caller, name)
   }
 
   open<Name extends CallerOperation>(name: Name, args: Arguments[Name]): Operation {
-    if (this.response.destroyed) throw new BerthError('unavailable', 'the client has gone')
+    if (isGone(this.response)) throw new BerthError('unavailable', 'the client has gone')
     const operation = this.router.open(this.caller, name, args)
     this.response.on('close', () => operation.close())
     return operation

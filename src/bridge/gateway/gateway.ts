@@ -1,0 +1,69 @@
+import { createSocket } from 'node:dgram'
+import { once } from 'node:events'
+import { createServer } from 'node:net'
+import type { KeyBundle } from '../../identity/key-bundle.ts'
+import type { Verdict } from '../../identity/verdict.ts'
+import type { GatewayState } from '../../wire/bridge-calls.ts'
+import { GATEWAY_DNS_PORT, GATEWAY_TCP_PORT } from '../../wire/egress.ts'
+import type { Frame } from '../../wire/frame.ts'
+import type { ManagerCalls } from '../../wire/manager-calls.ts'
+import type { Egress } from './egress.ts'
+import type { PortCheck } from './port-check.ts'
+
+// Most sandboxes use neither half, so each is loaded when it is first needed: that keeps a bridge small and quick.
+const loadEgress = () => (require('./egress.ts') as typeof import('./egress.ts')).Egress
+const loadPortCheck = () => (require('./port-check.ts') as typeof import('./port-check.ts')).PortCheck
+
+/** One execution's network gateway: service ports in, governed traffic out. It does neither until activated. */
+export class Gateway {
+  keys: KeyBundle | undefined
+  #state: GatewayState | undefined
+  #egress: Egress | undefined
+  #portCheck: PortCheck | undefined
+
+  constructor(
+    private readonly manager: ManagerCalls,
+    private readonly mayFlow: () => boolean,
+  ) {}
+
+  /** Established connections stay, unless the new policy denies them. New opens need the new identity. */
+  activate(state: GatewayState): void {
+    this.#state = state
+    this.#egress?.setPolicy(state.egress)
+  }
+
+  /** Call it when `mayFlow` may have turned true. */
+  carryOn(): void {
+    this.#egress?.carryOn()
+  }
+
+  checkPort(open: Frame): Verdict {
+    if (!this.#state || !this.keys) return { verdict: 'RefreshRoute', reason: 'no_record' }
+    this.#portCheck ??= new (loadPortCheck())()
+    return this.#portCheck.check(open, this.#state.identity, this.keys, Date.now())
+  }
+
+  async listen(): Promise<void> {
+    const tcp = createServer({ allowHalfOpen: true, pauseOnConnect: true, noDelay: true }, (guest) => {
+      guest.on('error', () => {})
+      const egress = this.#flowingEgress()
+      if (egress) void egress.accept(guest)
+      else guest.resetAndDestroy()
+    })
+    const dns = createSocket('udp4', async (query, { address, port }) => {
+      const answer = await this.#flowingEgress()?.answer(query)
+      if (answer) dns.send(answer, port, address, () => {})
+    })
+    await Promise.all([
+      once(tcp.listen(GATEWAY_TCP_PORT, '127.0.0.1'), 'listening'),
+      once(dns.bind(GATEWAY_DNS_PORT, '127.0.0.1'), 'listening'),
+    ])
+    dns.on('error', () => {})
+  }
+
+  #flowingEgress(): Egress | undefined {
+    if (!this.#state || !this.mayFlow()) return undefined
+    this.#egress ??= new (loadEgress())(this.#state.egress, this.manager, this.mayFlow)
+    return this.#egress
+  }
+}

@@ -1,0 +1,174 @@
+import {
+  type ClientRequest,
+  type IncomingMessage,
+  type RequestOptions,
+  request,
+  type ServerResponse,
+  STATUS_CODES,
+} from 'node:http'
+import type { Duplex } from 'node:stream'
+import { BerthError, errorCodes } from '../common/errors.ts'
+import { limits } from '../common/limits.ts'
+import { splice } from './splice.ts'
+
+// Passes HTTP on as it comes, with header names, order and values kept. Only what concerns one hop is changed.
+
+export type Header = [name: string, value: string]
+
+const HOP_BY_HOP = new Set([
+  'connection',
+  'keep-alive',
+  'proxy-connection',
+  'te',
+  'transfer-encoding',
+  'upgrade',
+  'expect',
+])
+
+function pairs(raw: string[]): Header[] {
+  const headers: Header[] = []
+  for (let at = 0; at < raw.length; at += 2) headers.push([raw[at] as string, raw[at + 1] as string])
+  return headers
+}
+
+const endToEnd = (raw: string[]) =>
+  pairs(raw).filter(([name]) => name[0] !== ':' && !HOP_BY_HOP.has(name.toLowerCase()))
+
+export const hostOf = ({ headers }: IncomingMessage) => String(headers[':authority'] ?? headers.host ?? '')
+
+/** Refuses what two servers could read differently. The parser has already refused conflicting lengths. */
+export function requirePlainFraming({ headers, rawHeaders, url, httpVersion }: IncomingMessage): void {
+  const coding = headers['transfer-encoding']
+  const hosts = pairs(rawHeaders).filter(([name]) => name.toLowerCase() === 'host')
+  const refuse = (what: string) => new BerthError('invalid_argument', `ambiguous request: ${what}`)
+  if (coding !== undefined && (coding.toLowerCase() !== 'chunked' || httpVersion !== '1.1'))
+    throw refuse('its Transfer-Encoding')
+  if (hosts.length > 1 || hosts.some(([, value]) => value !== (headers[':authority'] ?? value)))
+    throw refuse('it names two hosts')
+  if (url?.[0] !== '/' && url !== '*') throw refuse('its target is not a path')
+}
+
+/** The headers to pass on. HTTP/2 names the host apart from them, and may split cookies. */
+export function headersToForward(incoming: IncomingMessage): Header[] {
+  const headers = endToEnd(incoming.rawHeaders)
+  if (incoming.httpVersionMajor < 2) return headers
+  const { cookie } = incoming.headers
+  const others = headers.filter(([name]) => name !== 'host' && name !== 'cookie')
+  return [['host', hostOf(incoming)], ...others, ...(cookie ? [['cookie', cookie] as Header] : [])]
+}
+
+export function hasBody(incoming: IncomingMessage & { stream?: { endAfterHeaders: boolean } }): boolean {
+  if (incoming.stream) return !incoming.stream.endAfterHeaders
+  return Boolean(incoming.headers['transfer-encoding'] || Number(incoming.headers['content-length']))
+}
+
+type Upstream = Pick<RequestOptions, 'agent' | 'createConnection' | 'host'>
+
+const send = ({ method, url }: IncomingMessage, upstream: Upstream, headers: Header[]): ClientRequest =>
+  request({ ...upstream, method, path: url, headers: headers.flat(), maxHeaderSize: limits.headers })
+
+/** Resolves once the answer has begun. Until then a failure is the caller's to report; `reused` is set on it. */
+export function forwardRequest(
+  incoming: IncomingMessage,
+  response: ServerResponse,
+  upstream: Upstream,
+  headers: Header[],
+) {
+  return new Promise<void>((resolve, reject) => {
+    const withBody = hasBody(incoming)
+    const hasLength = incoming.headers['content-length'] !== undefined
+    const takesBody = ['POST', 'PUT', 'PATCH'].includes(incoming.method ?? '')
+    const framing: Header[] = hasLength
+      ? []
+      : withBody
+        ? [['Transfer-Encoding', 'chunked']]
+        : takesBody
+          ? [['Content-Length', '0']]
+          : []
+    const outgoing = send(incoming, upstream, [...headers, ...framing])
+    let answered: IncomingMessage | undefined
+    outgoing.on('error', (error) => reject(Object.assign(error, { reused: outgoing.reusedSocket })))
+    outgoing.on('close', () => answered || reject(new Error('the connection closed without an answer')))
+    response.on('close', () => (answered?.complete && outgoing.writableEnded) || outgoing.destroy())
+    outgoing.on('response', (answer) => {
+      answered = answer
+      try {
+        relayAnswer(answer, response, incoming.httpVersionMajor)
+        resolve()
+      } catch (error) {
+        outgoing.destroy()
+        reject(error)
+      }
+    })
+    if (!withBody) return void outgoing.end()
+    outgoing.flushHeaders()
+    incoming.pipe(outgoing)
+  })
+}
+
+function relayAnswer(answer: IncomingMessage, response: ServerResponse, httpVersion: number): void {
+  const status = answer.statusCode ?? 0
+  const coding = answer.headers['transfer-encoding']
+  if (status < 200 || (coding && coding.toLowerCase() !== 'chunked')) throw new Error('its framing is ambiguous')
+  const headers = endToEnd(answer.rawHeaders).flat()
+  response.sendDate = false
+  if (httpVersion < 2) response.writeHead(status, answer.statusMessage, headers)
+  else response.writeHead(status, headers)
+  // An answer whose body is already here goes out in one write. Any other must not wait for its first byte.
+  if (answer.headers['content-length'] === undefined) response.flushHeaders()
+  answer.on('error', () => response.destroy(new Error('the answer was cut short')))
+  answer.pipe(response)
+}
+
+const head = (status: number, message: string | undefined, headers: Header[]) =>
+  Buffer.from(
+    `HTTP/1.1 ${status} ${message ?? STATUS_CODES[status]}\r\n${headers.map((pair) => `${pair.join(': ')}\r\n`).join('')}\r\n`,
+    'latin1',
+  )
+
+export const switchingTo = (protocol: string) =>
+  head(101, undefined, [
+    ['Connection', 'Upgrade'],
+    ['Upgrade', protocol],
+  ])
+
+/** The client's bytes pass only after a 101. Otherwise its next request, meant for anyone, would go there too. */
+export function forwardUpgrade(incoming: IncomingMessage, client: Duplex, upstream: Upstream, headers: Header[]) {
+  return new Promise<void>((resolve, reject) => {
+    if (hasBody(incoming)) throw new BerthError('invalid_argument', 'an upgrade cannot have a body')
+    const outgoing = send(incoming, upstream, [
+      ...headers,
+      ['Connection', 'Upgrade'],
+      ['Upgrade', incoming.headers.upgrade ?? ''],
+    ])
+    const abandon = () => outgoing.destroy()
+    client.on('close', abandon)
+    outgoing.on('error', reject)
+    outgoing.on('upgrade', (answer, server, early) => {
+      client.off('close', abandon)
+      client.write(Buffer.concat([head(101, answer.statusMessage, pairs(answer.rawHeaders)), early]))
+      splice(client, server)
+      resolve()
+    })
+    outgoing.on('response', (answer) => {
+      client.write(
+        head(answer.statusCode ?? 502, answer.statusMessage, [...endToEnd(answer.rawHeaders), ['Connection', 'close']]),
+      )
+      answer.on('error', () => client.destroy()).pipe(client.resume())
+      resolve()
+    })
+    outgoing.end()
+  })
+}
+
+/** Answers a request for an upgrade with an error, and hangs up. */
+export function refuseUpgrade(client: Duplex, error: BerthError): void {
+  const code = errorCodes[error.code].http
+  const body = Buffer.from(JSON.stringify({ code, message: error.message }))
+  const headers: Header[] = [
+    ['Content-Type', 'application/json'],
+    ['Content-Length', String(body.length)],
+    ['Connection', 'close'],
+  ]
+  client.resume().end(Buffer.concat([head(code, undefined, headers), body]), () => client.destroy())
+}

@@ -1,0 +1,34 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto'
+import { readFileSync, watchFile } from 'node:fs'
+import { BerthError, messageOf } from '../common/errors.ts'
+import { SECOND } from '../common/limits.ts'
+import type { TlsFiles } from '../edge/edge.ts'
+
+// The supervisor reads these, as the unprivileged control process may not be able to.
+
+export function readTlsFiles(paths: TlsFiles): TlsFiles {
+  try {
+    const files = { cert: readFileSync(paths.cert, 'utf8'), key: readFileSync(paths.key, 'utf8') }
+    if (!new X509Certificate(files.cert).checkPrivateKey(createPrivateKey(files.key)))
+      throw new Error('they do not match')
+    return files
+  } catch (error) {
+    throw new BerthError(
+      'invalid_argument',
+      `cannot use ${paths.cert} and ${paths.key} as a PEM certificate and its key: ${messageOf(error)}`,
+    )
+  }
+}
+
+/** A pair that is half replaced, or broken, leaves the last good one in use. */
+export function watchTlsFiles(paths: TlsFiles, changed: (files: TlsFiles) => void, say: (line: string) => void): void {
+  const reload = () => {
+    try {
+      changed(readTlsFiles(paths))
+      say(`Reloaded ${paths.cert}`)
+    } catch (error) {
+      say(`Keeping the old certificate: ${messageOf(error)}`)
+    }
+  }
+  for (const path of [paths.cert, paths.key]) watchFile(path, { interval: SECOND }, reload)
+}

@@ -1,0 +1,39 @@
+import { readFileSync } from 'node:fs'
+import { totalmem } from 'node:os'
+import { getCACertificates } from 'node:tls'
+import { MiB } from '../common/limits.ts'
+import { Child } from './child.ts'
+import type { DataFolder } from './data-folder.ts'
+import type { WorkerConfig, WorkerSecrets } from './process-config.ts'
+import { say } from './shared.ts'
+
+/** The options of any command that runs workers. */
+export interface WorkerSetup {
+  dataDir: string
+  cacheDir: string
+  runsc?: string
+  slots?: number
+  egressOpen?: string[]
+  dnsServer?: string[]
+  upstreamProxy?: string
+  upstreamCa?: string
+}
+
+/** Sandboxes mostly idle far below their limits, so capacity goes by what one typically uses. */
+const TYPICAL_SANDBOX = 96 * MiB
+export const MAX_SLOTS = 10_000
+
+/** Starts one of `count` workers that share this machine. */
+export function startWorkerChild(
+  data: DataFolder,
+  options: WorkerSetup,
+  { count, ...own }: Pick<WorkerConfig, 'name' | 'builds' | 'network'> & { count: number },
+): Child<null> {
+  const slots = options.slots ?? Math.min(Math.ceil(totalmem() / TYPICAL_SANDBOX / count), MAX_SLOTS)
+  const egress = { opened: options.egressOpen ?? [], dnsServers: options.dnsServer ?? [] }
+  const config: WorkerConfig = { ...own, dataDir: data.root, slots, egress }
+  const extraRoots = options.upstreamCa ? [readFileSync(options.upstreamCa, 'utf8')] : []
+  const trustedRoots = [...new Set([...getCACertificates('bundled'), ...getCACertificates('system'), ...extraRoots])]
+  const secrets: WorkerSecrets = { upstreamProxy: options.upstreamProxy, trustedRoots }
+  return new Child({ name: own.name, program: 'worker', config, secrets, pidFolder: data.run, say })
+}

@@ -1,0 +1,107 @@
+import { Agent, type IncomingMessage, type ServerResponse } from 'node:http'
+import type { Duplex } from 'node:stream'
+import { connect as connectTls } from 'node:tls'
+import {
+  forwardRequest,
+  forwardUpgrade,
+  type Header,
+  hasBody,
+  headersToForward,
+  requirePlainFraming,
+} from '../../channels/http-forward.ts'
+import { BerthError, messageOf } from '../../common/errors.ts'
+import { SECOND } from '../../common/limits.ts'
+import type { Caller } from '../../control/authority.ts'
+import type { PortSettings } from '../../control/store/sandboxes.ts'
+import type { Router } from '../../routing/router.ts'
+import { PortSocket } from './port-socket.ts'
+
+/** Below the 5 s after which many servers close an idle connection, so that the two rarely cross. */
+const IDLE = 2 * SECOND
+const IDLE_CONNECTIONS = 64
+const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS']
+
+/** An application may use the two common names for its own tokens, so those go only if the value is one of Berth's. */
+const isBerths = ([name, value]: Header) =>
+  /^e2b-(sandbox-id|sandbox-port|traffic-access-token)$/i.test(name) ||
+  (/^x-(api-key|access-token)$/i.test(name) && /^(e2b_[0-9a-f]{40}|[0-9a-f]{16}-[0-9a-f]{64})$/.test(value))
+
+export interface PortTarget {
+  sandbox: string
+  port: number
+}
+
+/** HTTP to service ports. */
+export class PortProxy {
+  /** One for each sandbox, port and token, so a pooled connection never serves another's request. */
+  readonly #pools = new Map<string, { agent: Agent; used: boolean }>()
+
+  constructor(private readonly router: Router) {
+    setInterval(() => this.#closeIdle(), IDLE / 2).unref()
+  }
+
+  async serve(request: IncomingMessage, response: ServerResponse, target: PortTarget): Promise<void> {
+    const { agent, headers, fresh } = await this.#prepare(request, target)
+    try {
+      await forwardRequest(request, response, { agent }, headers).catch((error) => {
+        // A pooled connection may have died unnoticed. Only what changes nothing is sent twice.
+        if (!error.reused || !SAFE_METHODS.includes(request.method ?? '') || hasBody(request)) throw error
+        return forwardRequest(request, response, fresh, headers)
+      })
+    } catch (error) {
+      throw explained(target, error)
+    }
+  }
+
+  async upgrade(request: IncomingMessage, client: Duplex, target: PortTarget): Promise<void> {
+    const { fresh, headers } = await this.#prepare(request, target)
+    await forwardUpgrade(request, client, fresh, headers).catch((error) => Promise.reject(explained(target, error)))
+  }
+
+  async #prepare(request: IncomingMessage, { sandbox, port }: PortTarget) {
+    requirePlainFraming(request)
+    const caller: Caller = { sandbox, token: String(request.headers['e2b-traffic-access-token'] ?? '') }
+    const args = { port, protocol: 'http' } as const
+    const { ports } = await this.router.screen(caller, 'joinPort', args)
+    const createConnection = () => {
+      const socket = new PortSocket(this.router.open(caller, 'joinPort', args))
+      // The capability has already established which server this is, and its certificate is rarely a real one.
+      return ports?.https.includes(port) ? secured(socket) : socket
+    }
+    const key = `${sandbox} ${port} ${caller.token}`
+    const pool = this.#pools.get(key) ?? {
+      agent: Object.assign(new Agent({ keepAlive: true, maxFreeSockets: IDLE_CONNECTIONS }), { createConnection }),
+      used: true,
+    }
+    pool.used = true
+    this.#pools.set(key, pool)
+    return { agent: pool.agent, fresh: { createConnection }, headers: headersFor(request, port, ports) }
+  }
+
+  #closeIdle(): void {
+    for (const [key, pool] of this.#pools) {
+      if (!pool.used) {
+        for (const socket of Object.values(pool.agent.freeSockets).flat()) socket?.destroy()
+        if (Object.keys(pool.agent.sockets).length === 0) this.#pools.delete(key)
+      }
+      pool.used = false
+    }
+  }
+}
+
+function secured(socket: PortSocket): Duplex {
+  const secure = connectTls({ socket, rejectUnauthorized: false })
+  socket.on('error', (error) => secure.destroy(error))
+  return secure.on('close', () => socket.destroy())
+}
+
+function headersFor(request: IncomingMessage, port: number, settings: PortSettings | undefined): Header[] {
+  const headers = headersToForward(request).filter((header) => !isBerths(header))
+  const mask = settings?.maskHost?.replaceAll(/\$\{PORT\}/g, String(port))
+  return mask ? headers.map(([name, value]) => [name, name.toLowerCase() === 'host' ? mask : value]) : headers
+}
+
+const explained = ({ port }: PortTarget, error: unknown) =>
+  error instanceof BerthError
+    ? error
+    : new BerthError('bad_gateway', `the server on port ${port} gave no valid answer: ${messageOf(error)}`)

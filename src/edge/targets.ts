@@ -1,0 +1,26 @@
+import type { IncomingMessage } from 'node:http'
+import { hostOf } from '../channels/http-forward.ts'
+import { BerthError } from '../common/errors.ts'
+
+/** Where E2B's own agent listens. Clients name this port for all that Berth's agent does. */
+export const ENVD_PORT = 49_983
+const SANDBOX_HOST = /^(\d{1,5})-([a-z0-9]{24})\./
+
+export type Target =
+  { to: 'api' } | { to: 'agent'; sandbox: string | undefined } | { to: 'port'; sandbox: string; port: number }
+
+export function parsePort(text: string): number {
+  if (/^[1-9]\d{0,4}$/.test(text) && Number(text) <= 0xffff) return Number(text)
+  throw new BerthError('invalid_argument', `${JSON.stringify(text)} is not a port`)
+}
+
+/** What a request is for. A sandbox's host name decides alone, so a page there cannot reach anything else by it. */
+export function targetOf(request: IncomingMessage): Target {
+  const { headers, url = '' } = request
+  const byHeaders = [undefined, headers['e2b-sandbox-port'] ?? ENVD_PORT, headers['e2b-sandbox-id']]
+  const [, named, sandbox] = SANDBOX_HOST.exec(hostOf(request).toLowerCase()) ?? byHeaders
+  if (!sandbox)
+    return /^\/(files\b|process\.|filesystem\.)/.test(url) ? { to: 'agent', sandbox: undefined } : { to: 'api' }
+  const port = parsePort(String(named))
+  return port === ENVD_PORT ? { to: 'agent', sandbox: String(sandbox) } : { to: 'port', sandbox: String(sandbox), port }
+}

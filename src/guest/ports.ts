@@ -1,0 +1,74 @@
+import { closeSync } from 'node:fs'
+import { BerthError, hasCode } from '../common/errors.ts'
+import { FAILED, readOrFail, WOULD_BLOCK } from '../linux/descriptors.ts'
+import { connectToLoopback, endSending, isConnected, resetOnClose } from '../linux/tcp.ts'
+import { Kind, readToEnd, type Stream } from '../wire/stream.ts'
+import { whileReadable, whileWritable } from './loop.ts'
+import { scratch } from './scratch.ts'
+import { Writer } from './writer.ts'
+
+// The connection is made from inside, so it lives in the snapshot, and servers bound to localhost can be reached.
+
+async function dial(port: number, stream: Stream): Promise<number> {
+  for (const version of [4, 6] as const) {
+    let fd: number
+    try {
+      fd = connectToLoopback(version, port)
+    } catch (error) {
+      if (hasCode(error, 'EMFILE')) throw error
+      continue
+    }
+    await new Promise<void>((resolve) => {
+      whileWritable(fd, resolve)
+      stream.whenAborted(resolve)
+    })
+    whileWritable(fd, undefined)
+    if (!stream.isAborted && isConnected(fd)) return fd
+    closeSync(fd)
+  }
+  throw new BerthError('port_closed', `the sandbox is running, but its port is not open: nothing listens on ${port}`)
+}
+
+export async function joinPort({ port }: { port: number }, stream: Stream): Promise<void> {
+  const fd = await dial(port, stream)
+  const writer = new Writer(fd)
+  const { promise: serverDone, resolve, reject } = Promise.withResolvers<void>()
+  let [reading, callerDone] = [true, false]
+
+  const regulate = () => whileReadable(fd, reading && stream.backlog < 0 ? read : undefined)
+  const read = () => {
+    const length = readOrFail(fd, scratch)
+    if (length === WOULD_BLOCK) return
+    if (length > 0) stream.write(Kind.bytes, scratch.subarray(0, length))
+    else {
+      reading = false
+      if (length === FAILED) reject(new BerthError('bad_gateway', `the server on port ${port} reset the connection`))
+      else {
+        stream.send({})
+        resolve()
+      }
+    }
+    regulate()
+  }
+  stream.send({})
+  stream.onCredit = regulate
+  regulate()
+
+  // What a server no longer takes is dropped, so that the answer it has already given still arrives.
+  const forward = readToEnd(stream, ({ payload }) =>
+    stream.isAborted ? undefined : new Promise((written) => writer.write(payload, written)),
+  )
+  const callerEnded = forward.then(() => {
+    callerDone = true
+    if (!stream.isAborted) endSending(fd)
+  })
+  stream.whenAborted(() => {
+    if (!callerDone && reading) resetOnClose(fd)
+    reading = false
+    regulate()
+    writer.discard()
+    closeSync(fd)
+    resolve()
+  })
+  await Promise.all([serverDone, callerEnded])
+}
