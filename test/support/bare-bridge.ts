@@ -7,6 +7,7 @@ import { socketPair } from '../../src/linux/unix-sockets.ts'
 import { type Frame, FrameParser, FrameType, typeOf } from '../../src/wire/frame.ts'
 import { syncAnswer } from '../../src/wire/sync.ts'
 import { connectToBridge, startBridge } from '../../src/worker/machine/bridge-process.ts'
+import { NetworkNamespace } from '../../src/worker/machine/network-namespace.ts'
 import { until } from './until.ts'
 
 const PROGRAM = { bun: process.execPath, script: join(import.meta.dir, '../../src/main/bridge.ts') }
@@ -45,7 +46,8 @@ export class BareBridge implements AsyncDisposable {
   static async start(jail: string, serves = { sandbox: 'bare', generation: 1 }): Promise<BareBridge> {
     const [bridgeEnd, farEnd] = socketPair()
     const freezer = { path: `${jail}.freezer`, freeze: '1', thaw: '0' }
-    const pid = await startBridge(PROGRAM, { ...serves, jail }, bridgeEnd, { freezer })
+    using network = await NetworkNamespace.create()
+    const pid = await startBridge(PROGRAM, { ...serves, jail }, bridgeEnd, { freezer }, network.path)
     closeSync(bridgeEnd)
     return new BareBridge(jail, identityOf(pid), farEnd)
   }

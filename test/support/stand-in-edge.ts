@@ -17,7 +17,7 @@ import { StreamNumbers } from '../../src/routing/stream-numbers.ts'
 import { WorkerChannels } from '../../src/routing/worker-channels.ts'
 import { encodeFrame, type Frame, FrameType, jsonOf, NOT_FORWARDED, tagOf, typeOf } from '../../src/wire/frame.ts'
 import { LinkPool } from '../../src/wire/link-pool.ts'
-import { type Arguments, type OperationName, operations } from '../../src/wire/operations.ts'
+import { type Arguments, type OperationName, operations, scopeOf } from '../../src/wire/operations.ts'
 import { Kind, readToEnd, Stream } from '../../src/wire/stream.ts'
 import type { Server } from './server.ts'
 
@@ -100,8 +100,10 @@ export class StandInEdge implements Disposable {
     target: Target,
     operation: Name,
     args: Arguments[Name],
-    { capability = this.sign(target, operation), worker = target.execution.placement.worker }: Presentation = {},
+    { worker = target.execution.placement.worker, ...presented }: Presentation = {},
   ) {
+    const scope = operation === 'joinPort' ? scopeOf('joinPort', args as Arguments['joinPort']) : {}
+    const capability = presented.capability ?? this.sign(target, operation, scope)
     const { sandbox, placement } = target.execution
     const { link, users } = await this.#links.get({ worker: worker as typeof placement.worker, address: '' })
     const stream = new Stream()
