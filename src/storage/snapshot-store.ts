@@ -24,10 +24,13 @@ const unusable = (id: string, why: string) => new BerthError('snapshot_unusable'
 export class SnapshotStore {
   constructor(private readonly root: string) {}
 
-  /** The digest of a snapshot's manifest, if the snapshot is complete. */
+  /** The digest of a snapshot's manifest, if the snapshot is complete. It is then durable too. */
   async digestOf(id: string): Promise<string | undefined> {
     const manifest = await readIfPresent(join(this.root, id, MANIFEST))
-    return manifest && sha256(manifest)
+    if (!manifest) return undefined
+    // Its writer may have died between naming the manifest and syncing the folders.
+    for (const folder of [join(this.root, id), this.root]) await syncPath(folder)
+    return sha256(manifest)
   }
 
   /** Stores the files in `source`, and returns the manifest's digest once all is on disk. */

@@ -132,6 +132,16 @@ describe.each([...victims])('with the %s killed', (victim) => {
   })
 })
 
+test('a worker killed in mid-fork removes the partial checkpoint when it adopts the guest', async () => {
+  const { folder } = await soleGuest(server, witness.sandbox)
+  const fork = () => server.api('POST', `/sandboxes/${witness.sandbox.sandboxId}/fork`, {})
+  const answer = await interrupt(fork, 'worker', saving['is checkpointing'] as Step, folder)
+  for (const { sandbox } of answer?.status === 201 ? answer.body : [])
+    await Sandbox.kill(sandbox.sandboxID, server.client)
+  await expectNothingLost()
+  expect(holds(folder, 'save-*')).toEqual([])
+})
+
 test.each(['worker', 'bridge'] as const)('a %s killed in mid-transfer costs no stream a byte', async (victim) => {
   const { sandbox } = witness
   const before = await server.execution(sandbox)

@@ -15,7 +15,7 @@ interface Call {
 /** For each call and state: the status, and the state after. */
 const model = {
   pause: { running: [204, 'paused'], paused: [409, 'paused'], gone: [404, 'gone'] },
-  connect: { running: [200, 'running'], paused: [200, 'running'], gone: [404, 'gone'] },
+  connect: { running: [200, 'running'], paused: [201, 'running'], gone: [404, 'gone'] },
   move: { running: [200, 'running'], paused: [412, 'paused'], gone: [404, 'gone'] },
   kill: { running: [204, 'gone'], paused: [204, 'gone'], gone: [404, 'gone'] },
 } as const
@@ -44,8 +44,7 @@ async function fire(id: string, action: Action): Promise<Call> {
   const { status } = await (action === 'kill'
     ? server.api('DELETE', path)
     : server.api('POST', `${path}/${action}`, {}))
-  // Clients take a connect's 200 and 201 alike.
-  return { action, status: status === 201 ? 200 : status, began, ended: performance.now() }
+  return { action, status, began, ended: performance.now() }
 }
 
 test('two pauses that both succeed fit no serial order', () => {

@@ -60,3 +60,12 @@ test('a sandbox with no snapshot ends when its runtime is killed, and its timeli
   expect(await sandbox.isRunning()).toBe(false)
   await until(() => server.guests(sandbox).length === 0)
 })
+
+test('a sandbox that was snapshotted but never paused can go back to that snapshot', async () => {
+  const witness = await Witness.start(await server.create())
+  const { snapshotId } = await witness.sandbox.createSnapshot()
+  await witness.step()
+  await killRuntime(witness.sandbox, 'lost')
+  expect(await recover(server, witness.sandbox, snapshotId)).toMatchObject({ status: 200 })
+  await new Witness(witness.sandbox, 0).step()
+})

@@ -1,5 +1,5 @@
 import { existsSync, statfsSync } from 'node:fs'
-import { mkdir, rm } from 'node:fs/promises'
+import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type Cancel, every } from '../../common/clock.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
@@ -22,9 +22,17 @@ import { type Processes, verifyPath } from './verification.ts'
 
 const SAMPLE_EVERY = 5 * SECOND
 const SIGKILL = 9
+const SAVE_PREFIX = 'save-'
 
 export const jailIn = (folder: string) => join(folder, 'bridge')
 export const restoreFolderIn = (folder: string) => join(folder, 'restore')
+
+/** What a worker that died in mid-save left behind. Each can be as large as the guest's memory and disk. */
+export async function removePartialSaves(folder: string): Promise<void> {
+  for (const name of await readdir(folder)) {
+    if (name.startsWith(SAVE_PREFIX)) await rm(join(folder, name), { recursive: true, force: true, maxRetries: 3 })
+  }
+}
 
 export function killProcess(recorded: ProcessIdentity): void {
   if (!processChange(recorded)) signal(recorded.pid, SIGKILL)
@@ -79,7 +87,7 @@ export class LocalGuest implements Guest {
     const { site, resources, pins } = this.facts
     const saved = await this.store.digestOf(snapshot)
     if (saved) return saved
-    const folder = join(site.folder, `save-${snapshot}`)
+    const folder = join(site.folder, SAVE_PREFIX + snapshot)
     const clear = () => rm(folder, { recursive: true, force: true })
     try {
       await clear()

@@ -16,7 +16,7 @@ import type { SnapshotStore } from '../../storage/snapshot-store.ts'
 import type { Launch, Resident } from '../../wire/cluster-calls.ts'
 import type { Guest, Host } from '../host.ts'
 import { type BridgeProgram, startBridge } from './bridge-process.ts'
-import { type GuestFacts, jailIn, killProcess, LocalGuest, restoreFolderIn } from './local-guest.ts'
+import { type GuestFacts, jailIn, killProcess, LocalGuest, removePartialSaves, restoreFolderIn } from './local-guest.ts'
 import { MemoryGuard } from './memory-guard.ts'
 
 /** gVisor uses a few host tasks for each guest process. This is a backstop behind the guest's own limit. */
@@ -108,8 +108,10 @@ export class LocalHost implements Host {
       const folder = join(this.parts.folder, name)
       const [sandbox, note] = [sandboxes.get(name), await readNote(folder)]
       if (!sandbox || !note?.guest) await remove(folder)
-      else
+      else {
+        await removePartialSaves(folder)
         guests.set(sandbox, new LocalGuest(note.guest, new Cgroup(note.cgroup), this.parts.runtime, this.parts.store))
+      }
     }
     return guests
   }
