@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'bun:test'
 import { Sandbox } from 'e2b'
-import { command, terminal, withStreamsInFlight } from '../support/in-flight.ts'
+import { agentFiles, command, terminal, withStreamsInFlight } from '../support/in-flight.ts'
 import { cgroupOf, pathsIn, soleGuest } from '../support/machine-state.ts'
 import { Server } from '../support/server.ts'
 import { until } from '../support/until.ts'
@@ -41,9 +41,7 @@ test("snapshots and forks leave every one of the source's streams intact", async
     await Sandbox.deleteSnapshot(snapshotId, server.client)
     const [copy] = await fork(sandbox)
     // The copy has dropped the upload that it inherited, and finishes none of it.
-    await until(
-      async () => !(await copy.commands.run('ls -l /proc/1/fd', { user: 'root' })).stdout.includes('/.berth/'),
-    )
+    await until(async () => !(await agentFiles(copy)).includes('/.berth/'))
     expect(await copy.files.exists('uploaded')).toBe(false)
     await copy.kill()
   })

@@ -138,7 +138,9 @@ export async function download(sandbox: Sandbox): Promise<Flight> {
   }
 }
 
-const agentFiles = async (sandbox: Sandbox) => (await sandbox.commands.run('ls -l /proc/1/fd', { user: 'root' })).stdout
+/** The files that the agent has open. Some close while they are listed, which `ls` takes for a failure. */
+export const agentFiles = async (sandbox: Sandbox) =>
+  (await sandbox.commands.run('ls -l /proc/1/fd || true', { user: 'root' })).stdout
 const digestOf = async (sandbox: Sandbox, path: string) =>
   (await sandbox.commands.run(`sha256sum ${path}`)).stdout.slice(0, 64)
 
