@@ -1,15 +1,19 @@
 import { statSync } from 'node:fs'
 import { BerthError } from '../../common/errors.ts'
-import { limits } from '../../common/limits.ts'
+import { limits, MiB, SECOND } from '../../common/limits.ts'
 import { allProcesses } from '../../linux/process-identity.ts'
 import { signal } from '../../linux/spawn.ts'
 import type { ProcessInfo } from '../../wire/guest-messages.ts'
 import type { Arguments, Environment, ProcessSelector } from '../../wire/operations.ts'
 import { readToEnd, type Stream } from '../../wire/stream.ts'
 import { unlessGone } from '../files/entries.ts'
+import { runningTime } from '../loop.ts'
 import { findUser, resolvePath } from '../users.ts'
 import { DEFAULT_PATH, findExecutable, SIGKILL, signalTree } from './children.ts'
 import { RunningProcess } from './running-process.ts'
+
+const PAGE_BYTES = 4096
+const RELEASE_TIME = 10 * SECOND
 
 const matches = (selector: ProcessSelector) => (process: RunningProcess) =>
   'pid' in selector ? process.pid === selector.pid : process.request.tag === selector.tag
@@ -23,6 +27,7 @@ function missing(selector: ProcessSelector): never {
 export class ProcessTable {
   /** What every process starts with, under its own variables. */
   environment: Environment = {}
+  #lastKill = -Infinity
   readonly #running = new Map<number, RunningProcess>()
   /** Those that ended with nobody attached, kept so that their callers can still learn how. */
   readonly #unobserved: RunningProcess[] = []
@@ -89,7 +94,10 @@ export class ProcessTable {
       pages: members.reduce((sum, { pages }) => sum + pages, 0),
     }))
     const [victim] = groups.sort((a, b) => b.pages - a.pages)
-    if (!victim) return
+    // The last victim's memory may not be back yet, and a small bystander must not pay for that.
+    const isTooSoon = runningTime() - this.#lastKill < RELEASE_TIME
+    if (!victim || (isTooSoon && victim.pages * PAGE_BYTES < (limitMiB * MiB) / 8)) return
+    this.#lastKill = runningTime()
     const process = this.#running.get(victim.group)
     if (process) process.cause = `out of memory: the sandbox reached its limit of ${limitMiB} MiB`
     signal(-victim.group, SIGKILL)
