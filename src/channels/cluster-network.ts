@@ -1,5 +1,5 @@
 import { once } from 'node:events'
-import { chmodSync, rmSync } from 'node:fs'
+import { rmSync } from 'node:fs'
 import * as net from 'node:net'
 import * as tls from 'node:tls'
 import { BerthError, hasCode, messageOf } from '../common/errors.ts'
@@ -66,8 +66,11 @@ export class ClusterNetwork {
     }
     if ('path' in target) {
       rmSync(target.path, { force: true })
-      await once(net.createServer(greet).listen(target), 'listening')
-      chmodSync(target.path, 0o666)
+      // Its folder keeps others out. A chmod afterwards could be turned on another file by the folder's owner.
+      const umask = process.umask(0)
+      const server = net.createServer(greet).listen(target)
+      process.umask(umask)
+      await once(server, 'listening')
       return address
     }
     const server = tls.createServer({ ...this.#tls(), requestCert: true, handshakeTimeout: HANDSHAKE_MS }, greet)

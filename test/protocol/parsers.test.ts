@@ -1,7 +1,8 @@
 import { expect, test } from 'bun:test'
 import fc from 'fast-check'
 import { rangeOf } from '../../src/edge/e2b/envd/download.ts'
-import { cursorOf, ListSandboxes } from '../../src/edge/e2b/requests.ts'
+import { cursorOf } from '../../src/edge/e2b/fields.ts'
+import { ListSandboxes } from '../../src/edge/e2b/requests.ts'
 import { parseSudo } from '../../src/guest/sudo/arguments.ts'
 import { inotifyEvents } from '../../src/linux/inotify.ts'
 

@@ -111,7 +111,7 @@ test.each([
 
 test.each([
   [{ volumeMounts: [{ name: 'v', path: '/v' }] }, 501, 'volumes'],
-  [{ network: { allowOut: ['example.test'] } }, 501, 'allowOut'],
+  [{ network: { dnsServers: ['192.0.2.1'] } }, 400, 'dnsServers'],
   [{ iam: { tokens: {} } }, 501, 'IAM'],
   [{ cpuCount: 8 }, 501, 'cpuCount'],
   [{ pausedRetentionSeconds: 3600 }, 501, 'retention'],
@@ -128,12 +128,10 @@ test.each([
   ['GET', '/volumes', 'volumes'],
   ['POST', '/volumes', 'volumes'],
   ['GET', '/volumecontent/v/file', 'volumes'],
-  ['GET', '/secrets', 'secrets'],
   ['GET', '/templates', 'templates'],
   ['POST', '/v3/templates', 'templates'],
   ['DELETE', '/templates/tags', 'templates'],
   ['GET', '/teams', 'teams'],
-  ['PUT', '/sandboxes/any/network', 'network'],
   ['GET', '/v2/sandboxes/any/logs', 'logs'],
 ])('%s %s answers 501 and names the feature', async (method, path, feature) => {
   expect((await server.api(method, path)).body).toMatchObject({ code: 501, message: expect.stringContaining(feature) })

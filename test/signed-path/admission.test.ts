@@ -140,7 +140,7 @@ describe('scope', () => {
   })
 
   test("denies the manager's own operations under any capability", async () => {
-    const planted = { history: target.history, env: { PLANTED: 'yes' }, keepStreams: true }
+    const planted = { history: target.history, env: { PLANTED: 'yes' }, keepStreams: true, caCertificate: '' }
     for (const purpose of ['files', 'processes'] as const) {
       const options = { capability: signed({ purpose }) }
       const outcomes = await Promise.all([

@@ -99,9 +99,11 @@ for (const name of ['bridge', 'runtime'] as const) {
     expect(() => pair.verify()).toThrow(NOT_THE_RUNTIME)
   })
 
-  test(`denies a ${name} that has ended`, async () => {
+  test(`fails, with no verdict, for a ${name} that has ended`, async () => {
     await using pair = await joined()
     await pair[name].end()
-    expect(() => pair.verify()).toThrow(denied(`the ${name} process has ended`))
+    expect(() => pair.verify()).toThrow(
+      expect.objectContaining({ code: 'unavailable', message: `the ${name} process has ended` }),
+    )
   })
 }

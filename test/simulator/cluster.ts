@@ -71,13 +71,14 @@ export class Cluster {
     const parts = {
       ...{ edge, signer, dialWorker, clock: process, log: this.logOf(process), leaseMs: this.conditions.leaseMs },
       db: this.#database.connect(process, this.conditions.slowQueries),
+      guestAuthority: { cert: '', certify: () => Promise.reject(new Error('no simulated sandbox has rules')) },
       newId: () => `n${++this.#lastId}`,
     }
     const control = createControlPlane(parts)
     const authorize = control.authority.authorize.bind(control.authority)
-    control.authority.authorize = async (caller) => {
+    control.authority.authorize = async (caller, scope) => {
       if (this.isAuthorityDown) throw new Error('the database is not answering')
-      const authorization = await authorize(caller)
+      const authorization = await authorize(caller, scope)
       this.oracle.executions.authorized(authorization)
       return authorization
     }

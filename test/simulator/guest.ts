@@ -79,6 +79,7 @@ export class Resident {
   /** One worker process's handle on it. */
   guestOf(worker: Process): Guest {
     return {
+      network: { open: async () => {}, resolve: async () => [], trustedRoots: [] },
       connect: async () => {
         await sleep(worker, worker.world.random.span(0.1, 5))
         if (!this.bridge.isAlive) throw new BerthError('unavailable', 'the bridge is gone')

@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { parseEnv } from 'node:util'
 import { Sandbox, type SandboxOpts } from 'e2b'
+import type { CgroupLocation } from '../../src/linux/cgroup.ts'
 import { until } from './until.ts'
 
 export const BERTH = join(import.meta.dir, '../../bin/berth')
@@ -17,7 +18,7 @@ process.env.E2B_DOMAIN = 'localhost:1'
 /** What a worker has noted about one generation that it runs. */
 export interface GuestNote {
   folder: string
-  cgroup: { folders: Record<string, string> }
+  cgroup: CgroupLocation
   guest: { processes: Record<'runtime' | 'bridge', { pid: number; started: string; executable: string }> }
 }
 

@@ -1,6 +1,7 @@
 import { type Clock, sleep } from '../../common/clock.ts'
 import { BerthError, hasCode, toBerthError } from '../../common/errors.ts'
 import { KeyedQueue } from '../../common/keyed-queue.ts'
+import { limits } from '../../common/limits.ts'
 import type { Placement, SandboxId, WorkerId } from '../../identity/execution.ts'
 import type { SnapshotRef } from '../../wire/cluster-calls.ts'
 import type { Fleet } from '../fleet.ts'
@@ -182,7 +183,7 @@ export class Lifecycle {
           },
         },
       )
-      return this.#resume(paused, Math.max(rest.remainingMs, DEFAULT_LIFE))
+      return this.#resume(paused, phase.name === 'lost' ? DEFAULT_LIFE : Math.max(rest.remainingMs, DEFAULT_LIFE))
     })
   }
 
@@ -202,7 +203,11 @@ export class Lifecycle {
     return this.withTurn(id, async (sandbox) => {
       const { spec, state } = sandbox
       if (sandbox.endsAt > this.clock.now() || state.phase.name === 'paused') return
-      if (state.phase.name !== 'lost' || spec.onTimeout !== 'kill') await this.#requireServing(sandbox)
+      if (state.phase.name === 'lost' && spec.onTimeout !== 'kill') {
+        // Its owner asked for it to be kept, and there is nothing left to pause.
+        return this.ledger.commit(sandbox, state, { endsAt: this.clock.now() + limits.sandboxLifetime })
+      }
+      if (state.phase.name !== 'lost') await this.#requireServing(sandbox)
       // If a renewal is why the worker is reachable, it has also given back the time for which the guest was frozen.
       if ((await this.ledger.load(id)).endsAt > this.clock.now()) return
       if (spec.onTimeout === 'kill') return this.#end(sandbox, 'it reached its timeout')

@@ -1,4 +1,4 @@
-import { hasCode } from '../../common/errors.ts'
+import { BerthError, hasCode } from '../../common/errors.ts'
 import { deny } from '../../identity/verdict.ts'
 import { holdsSocket, type ProcessIdentity, processChange, socketInode } from '../../linux/process-identity.ts'
 import { type PeerCredentials, peerInode } from '../../linux/unix-sockets.ts'
@@ -40,6 +40,8 @@ export function verifyPath(peer: PeerCredentials, { runtime, bridge }: Processes
   // After the look, so that what was looked at is shown to have been these processes.
   for (const [name, recorded] of Object.entries({ bridge, runtime })) {
     const change = processChange(recorded)
+    // That is a crash to be mended, and callers should wait for it, not be denied.
+    if (change === 'has ended') throw new BerthError('unavailable', `the ${name} process has ended`)
     if (change) fail(`the ${name} process ${change}`)
   }
   if (!reachesRuntime) fail("the bridge's transport does not lead to the runtime process")
