@@ -2,7 +2,8 @@ import type { Duplex } from 'node:stream'
 
 /**
  * Reads a connection until `parse` makes something of its first bytes, and puts back those that `parse` leaves.
- * Gives undefined, with every byte put back, if the peer ends, exceeds `maxBytes` or says too little within `ms`.
+ * Gives undefined, with every byte put back, if the peer exceeds `maxBytes` or says too little within `ms`.
+ * If it ends first, nothing can be put back.
  */
 export function readOpening<T>(
   socket: Duplex,
@@ -24,7 +25,7 @@ export function readOpening<T>(
       const found = parse(bytes)
       if (found || bytes.length > maxBytes) finish(found)
     }
-    const timer = setTimeout(giveUp, ms)
+    const timer = setTimeout(giveUp, socket.readable ? ms : 0)
     socket.on('data', onData).on('end', giveUp).on('close', giveUp).resume()
   })
 }

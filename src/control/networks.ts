@@ -3,7 +3,7 @@ import { BerthError, hasCode, messageOf } from '../common/errors.ts'
 import { HOUR, KiB, limits } from '../common/limits.ts'
 import type { WorkerId } from '../identity/execution.ts'
 import type { Activation, EgressProxy, Injection, Resident } from '../wire/cluster-calls.ts'
-import { bestMatch } from '../wire/egress.ts'
+import { bestMatch, toHostName } from '../wire/egress.ts'
 import { isOnWorker } from './lifecycle/machine.ts'
 import type { Signer } from './signer.ts'
 import { findSandbox, type Sandbox } from './store/sandboxes.ts'
@@ -66,14 +66,14 @@ export class Networks {
     const state = sandbox?.state
     const isTheirs =
       state && isOnWorker(state.phase) && state.generation === generation && state.placement.worker === worker
-    const rules = sandbox && isTheirs ? this.settingsOf(sandbox).rules : {}
+    const rules = sandbox && isTheirs && toHostName(host) === host ? this.settingsOf(sandbox).rules : {}
     const headers = rules[bestMatch(Object.keys(rules), host) ?? '']
     if (!sandbox || !headers) throw new BerthError('permission_denied', `the sandbox has no rule for ${host}`)
-    const filled = await this.#filled(sandbox.tenant, Object.entries(headers), 'bad_gateway')
+    const filled = await this.#filled(sandbox.tenant, Object.entries(headers), 'permission_denied')
     return { ...(await this.#certificate(`${id} ${host}`, host)), headers: Object.fromEntries(filled) }
   }
 
-  async #filled(tenant: string, headers: [string, string][], code: 'invalid_argument' | 'bad_gateway') {
+  async #filled(tenant: string, headers: [string, string][], code: 'invalid_argument' | 'permission_denied') {
     const filled: [string, string][] = []
     for (const [name, value] of headers) {
       const text = await this.vault.fill(tenant, value).catch((error) => {

@@ -9,7 +9,7 @@ export const GATEWAY_DNS_PORT = 15_053
 /** The gateway has no network but its guest's. It asks its worker for each connection on this socket. */
 export const UPLINK_SOCKET = 'uplink.sock'
 
-/** One line of JSON each way, and then the connection's own bytes. */
+/** One line of JSON each way, and then the connection as a `MarkedStream`. */
 export type UplinkRequest = { address: string; port: number }
 export type UplinkAnswer = { refused?: string; failed?: string }
 

@@ -18,9 +18,9 @@ export function claimIn(bytes: Buffer): Claim | undefined {
   }
   const text = bytes.toString('latin1')
   if (!/^[A-Z]{0,10}$|^[A-Z]{3,10} ($|[/*])/.test(text)) return { name: undefined, isTls: false }
-  const end = text.indexOf('\r\n\r\n')
+  const end = text.search(/\n\r?\n/)
   if (end < 0) return undefined
-  const host = /\r\nhost:[ \t]*([^\s:]*)/i.exec(text.slice(0, end))?.[1]
+  const host = /\nhost:[ \t]*([^\s:]*)/i.exec(text.slice(0, end))?.[1]
   return { name: toHostName(host ?? ''), isTls: false }
 }
 

@@ -1,31 +1,31 @@
 import type { Socket } from 'node:net'
+import type { Duplex } from 'node:stream'
 import { readOpening } from '../../channels/first-bytes.ts'
 import { abort, splice } from '../../channels/splice.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
 import { limits, SECOND } from '../../common/limits.ts'
 import { originalDestination } from '../../linux/tcp.ts'
-import type { EgressPolicy } from '../../wire/egress.ts'
+import type { EgressPolicy, UplinkRequest } from '../../wire/egress.ts'
 import type { EgressDecision, ManagerCalls } from '../../wire/manager-calls.ts'
 import { type Claim, claimIn } from './claimed-name.ts'
+import type { Gate } from './gate.ts'
 import { Injector } from './injector.ts'
 import { answerQuery, Names } from './names.ts'
-import { Policy } from './policy.ts'
-import { Uplink } from './uplink.ts'
+import { type Destination, Policy } from './policy.ts'
+import { dialUplink } from './uplink.ts'
 
 /** Where the server speaks first, the client's name never comes. */
-const CLAIM_WAIT = { maxBytes: limits.headers, ms: 500 }
+const CLAIM_WAIT = 500
+/** Here the client speaks first, and a slow one must still get its credentials. */
+const WEB = { ports: [80, 443], claimWait: 15 * SECOND }
 const REPORT_WINDOW = 10 * SECOND
 const REPORTS_PER_WINDOW = 50
 
-/** Where a connection really goes, and a name that this address really has. */
-interface Destination {
-  address: string
-  name: string | undefined
-}
-
 interface Connection {
-  destination?: Destination
-  uplinks: Set<Uplink>
+  guest: Socket
+  uplinks: Set<Duplex>
+  /** Once it has been let through. */
+  admitted?: { destination: Destination; port: number; injectedFor?: string }
 }
 
 /** The only way out of a sandbox. */
@@ -33,37 +33,35 @@ export class Egress {
   #policy: Policy
   readonly #names: Names
   readonly #injector: Injector
-  readonly #connections = new Map<Socket, Connection>()
+  readonly #connections = new Set<Connection>()
   #lookups = 0
   #reported = { since: 0, decisions: new Set<string>() }
 
   constructor(
     policy: EgressPolicy,
     private readonly manager: ManagerCalls,
-    /** False behind a fence, and once the lease has lapsed. */
-    private readonly mayFlow: () => boolean,
+    private readonly gate: Gate,
   ) {
     this.#policy = new Policy(policy)
-    this.#names = new Names(manager.resolve)
+    this.#names = new Names((name) => gate.opened().then(() => manager.resolve(name)))
     this.#injector = new Injector(manager)
   }
 
-  /** Connections that the new lists deny are reset, and the rest carry on. */
+  /** Connections that the new policy denies are reset, and the rest carry on. */
   setPolicy(policy: EgressPolicy): void {
     this.#policy = new Policy(policy)
-    for (const [guest, { destination }] of this.#connections) {
-      if (!destination || !this.#policy.permits(destination.address, destination.name)) this.#cut(guest)
+    for (const connection of this.#connections) {
+      if (!connection.admitted) continue
+      this.#review(connection)
+      void this.#lookUpSuspects(connection.admitted.destination.address).then(() => this.#review(connection))
     }
-  }
-
-  carryOn(): void {
-    for (const { uplinks } of this.#connections.values()) for (const uplink of uplinks) uplink.carryOn()
   }
 
   async answer(query: Buffer): Promise<Buffer | undefined> {
     if (this.#lookups >= limits.lookupsAtOnce) return undefined
     this.#lookups++
     return answerQuery(query, async (name) => {
+      await this.gate.opened()
       if (this.#policy.permitsLookup(name)) return this.#names.addressesOf(name)
       this.#report({ verdict: 'denied', target: name, reason: 'the policy denies the look-up' })
       return []
@@ -71,70 +69,96 @@ export class Egress {
   }
 
   async accept(guest: Socket): Promise<void> {
-    const connection: Connection = { uplinks: new Set() }
-    this.#connections.set(guest, connection)
-    guest.on('close', () => this.#connections.delete(guest))
-    let target = 'unknown'
+    const connection: Connection = { guest, uplinks: new Set() }
+    const closed = new Promise((resolve) => guest.on('close', resolve))
+    this.#connections.add(connection)
+    await this.#serve(connection).catch(() => this.#cut(connection))
+    // It counts until its look-ups and its dial are over too, or hanging up would be a way round the limit.
+    await closed
+    this.#connections.delete(connection)
+  }
+
+  async #serve(connection: Connection): Promise<void> {
+    const { guest } = connection
+    const { address, port } = originalDestination(guest)
+    let target = `${address}:${port}`
     try {
-      const { address, port } = originalDestination(guest)
-      target = `${address}:${port}`
       if (this.#connections.size > limits.outboundConnections) throw denied('it has too many connections open')
-      const claim = this.#policy.needsName(address) ? await this.#claimOf(guest) : undefined
-      const destination = await this.#decide(address, claim?.name)
-      target = `${destination.name ?? destination.address}:${port}`
-      if (!this.#policy.permits(destination.address, destination.name)) throw denied('the policy denies it')
-      connection.destination = destination
-      const dial = () => this.#dial(guest, connection, { address: destination.address, port })
-      const injected = claim?.isTls && claim.name === destination.name && claim.name && this.#policy.injects(claim.name)
-      if (injected) await this.#injector.serve(guest, claim.name as string, dial)
-      else splice(guest, await dial())
-      this.#report({ verdict: injected ? 'injected' : 'allowed', target })
+      await this.gate.opened()
+      const { claim, opening } = await this.#hear(guest, { address, port })
+      const destination = await this.#locate(address, claim?.name)
+      const name = trueName(destination)
+      target = targetOf(destination, port)
+      if (!this.#policy.permits(destination)) throw denied('the policy denies it')
+      const injectedFor = claim?.isTls && name && name === claim.name && this.#policy.injects(name) ? name : undefined
+      connection.admitted = { destination, port, injectedFor }
+      const dial = () => this.#dial(connection, { address: destination.address, port })
+      if (injectedFor) await this.#injector.serve(guest, injectedFor, dial)
+      else {
+        const uplink = await dial()
+        if (guest.readableEnded) uplink.write(opening)
+        splice(guest, uplink)
+      }
+      this.#report({ verdict: injectedFor ? 'injected' : 'allowed', target })
     } catch (error) {
       if (hasCode(error, 'permission_denied')) this.#report({ verdict: 'denied', target, reason: messageOf(error) })
-      this.#cut(guest)
+      throw error
     }
   }
 
-  #claimOf(guest: Socket): Promise<Claim | undefined> {
-    return readOpening(guest, CLAIM_WAIT, (bytes) => {
+  /** The bytes read are put back, unless the guest has ended: then `opening` is all that it sent. */
+  async #hear(guest: Socket, { address, port }: UplinkRequest): Promise<{ claim?: Claim; opening: Buffer }> {
+    let opening: Buffer = Buffer.alloc(0)
+    if (!this.#policy.needsClaim(address)) return { opening }
+    const isPatient = WEB.ports.includes(port) && this.#policy.permits({ address, names: this.#names.namesOf(address) })
+    const wait = { maxBytes: limits.headers, ms: isPatient ? WEB.claimWait : CLAIM_WAIT }
+    const claim = await readOpening(guest, wait, (bytes) => {
+      opening = bytes
       const value = claimIn(bytes)
       return value && { value, used: 0 }
     })
+    return { claim, opening }
   }
 
-  /** A claimed name counts only with an address that the gateway itself has found for it. */
-  async #decide(address: string, claimed: string | undefined): Promise<Destination> {
-    const [policy, names] = [this.#policy, this.#names]
-    if (claimed && (policy.allowsName(claimed) || policy.injects(claimed)) && policy.permitsLookup(claimed)) {
-      if (names.hasHad(claimed, address)) return { address, name: claimed }
+  /** Finds out what the policy needs to know. The guest's word is never taken for an address's name. */
+  async #locate(dialled: string, claimed: string | undefined): Promise<Destination> {
+    const policy = this.#policy
+    let address = dialled
+    if (claimed && policy.favours(claimed) && !this.#names.hasHad(claimed, dialled)) {
       // The guest may hold an answer from before a move. It gets the name's own server, not the address it chose.
-      const found = await names.addressesOf(claimed)
-      const own = found.includes(address) ? address : found[0]
-      if (own) return { address: own, name: claimed }
+      const found = await this.#names.addressesOf(claimed)
+      if (!found.includes(dialled)) address = found[0] ?? dialled
     }
-    // Here a claim can only count against the connection.
-    if (claimed) {
-      const asClaimed = { address, name: policy.allowsName(claimed) ? undefined : claimed }
-      if (!policy.permits(address, asClaimed.name)) return asClaimed
-    }
-    await Promise.allSettled(policy.deniedHosts.map((name) => names.addressesOf(name)))
-    const known = names.namesOf(address)
-    const vouching = claimed ? undefined : known.find((name) => policy.allowsName(name))
-    const others = known.filter((name) => !policy.allowsName(name))
-    return { address, name: vouching ?? others.find((name) => !policy.permits(address, name)) ?? others[0] }
+    await this.#lookUpSuspects(address)
+    if (policy !== this.#policy) return this.#locate(dialled, claimed)
+    return { address, names: this.#names.namesOf(address), claimed }
   }
 
-  async #dial(guest: Socket, { uplinks }: Connection, request: { address: string; port: number }): Promise<Uplink> {
-    if (!this.mayFlow() || guest.destroyed) throw new BerthError('unavailable', 'the sandbox is cut off')
-    const uplink = await Uplink.dial(request, this.mayFlow)
-    uplinks.add(uplink.on('error', () => {}).on('close', () => uplinks.delete(uplink)))
+  #lookUpSuspects(address: string): Promise<unknown> {
+    return Promise.allSettled(this.#policy.suspectsFor(address).map((name) => this.#names.addressesOf(name)))
+  }
+
+  #review(connection: Connection): void {
+    if (!connection.admitted) return
+    const { destination, port, injectedFor } = connection.admitted
+    const now = { ...destination, names: [...destination.names, ...this.#names.namesOf(destination.address)] }
+    if (this.#policy.permits(now) && (!injectedFor || this.#policy.injects(injectedFor))) return
+    this.#report({ verdict: 'denied', target: targetOf(now, port), reason: 'the policy has changed' })
+    this.#cut(connection)
+  }
+
+  async #dial({ guest, uplinks }: Connection, request: UplinkRequest): Promise<Duplex> {
+    await this.gate.opened()
+    if (guest.destroyed) throw new BerthError('unavailable', 'the connection was cut')
+    const uplink = await dialUplink(request, this.gate)
+    uplinks.add(uplink.on('close', () => uplinks.delete(uplink)))
     if (guest.destroyed) uplink.destroy()
     return uplink
   }
 
-  #cut(guest: Socket): void {
-    for (const uplink of this.#connections.get(guest)?.uplinks ?? []) uplink.destroy()
+  #cut({ guest, uplinks }: Connection): void {
     abort(guest)
+    for (const uplink of uplinks) uplink.destroy()
   }
 
   /** Each distinct decision once in a while, so that a guest cannot flood its timeline or the worker. */
@@ -149,3 +173,5 @@ export class Egress {
 }
 
 const denied = (why: string) => new BerthError('permission_denied', why)
+const trueName = ({ names, claimed }: Destination) => names.find((name) => name === claimed) ?? names[0]
+const targetOf = (destination: Destination, port: number) => `${trueName(destination) ?? destination.address}:${port}`

@@ -8,11 +8,14 @@ import { GATEWAY_DNS_PORT, GATEWAY_TCP_PORT } from '../../wire/egress.ts'
 import type { Frame } from '../../wire/frame.ts'
 import type { ManagerCalls } from '../../wire/manager-calls.ts'
 import type { Egress } from './egress.ts'
+import { Gate } from './gate.ts'
 import type { PortCheck } from './port-check.ts'
 
 // Most sandboxes use neither half, so each is loaded when it is first needed: that keeps a bridge small and quick.
 const loadEgress = () => (require('./egress.ts') as typeof import('./egress.ts')).Egress
 const loadPortCheck = () => (require('./port-check.ts') as typeof import('./port-check.ts')).PortCheck
+
+const NOTHING = { allow: [], deny: ['0.0.0.0/0'], inject: [] }
 
 /** One execution's network gateway: service ports in, governed traffic out. It does neither until activated. */
 export class Gateway {
@@ -20,11 +23,14 @@ export class Gateway {
   #state: GatewayState | undefined
   #egress: Egress | undefined
   #portCheck: PortCheck | undefined
+  readonly #gate: Gate
 
   constructor(
     private readonly manager: ManagerCalls,
-    private readonly mayFlow: () => boolean,
-  ) {}
+    mayFlow: () => boolean,
+  ) {
+    this.#gate = new Gate(() => Boolean(this.#state) && mayFlow())
+  }
 
   /** Established connections stay, unless the new policy denies them. New opens need the new identity. */
   activate(state: GatewayState): void {
@@ -34,7 +40,7 @@ export class Gateway {
 
   /** Call it when `mayFlow` may have turned true. */
   carryOn(): void {
-    this.#egress?.carryOn()
+    this.#gate.recheck()
   }
 
   checkPort(open: Frame): Verdict {
@@ -45,25 +51,22 @@ export class Gateway {
 
   async listen(): Promise<void> {
     const tcp = createServer({ allowHalfOpen: true, pauseOnConnect: true, noDelay: true }, (guest) => {
-      guest.on('error', () => {})
-      const egress = this.#flowingEgress()
-      if (egress) void egress.accept(guest)
-      else guest.resetAndDestroy()
+      void this.#loadedEgress().accept(guest.on('error', () => {}))
     })
     const dns = createSocket('udp4', async (query, { address, port }) => {
-      const answer = await this.#flowingEgress()?.answer(query)
-      if (answer) dns.send(answer, port, address, () => {})
+      const answer = await this.#loadedEgress().answer(query)
+      // A guest can forge port 0, to which `send` throws.
+      if (answer && port > 0) dns.send(answer, port, address, () => {})
     })
     await Promise.all([
       once(tcp.listen(GATEWAY_TCP_PORT, '127.0.0.1'), 'listening'),
       once(dns.bind(GATEWAY_DNS_PORT, '127.0.0.1'), 'listening'),
     ])
-    dns.on('error', () => {})
+    for (const listener of [tcp, dns]) listener.on('error', () => {})
   }
 
-  #flowingEgress(): Egress | undefined {
-    if (!this.#state || !this.mayFlow()) return undefined
-    this.#egress ??= new (loadEgress())(this.#state.egress, this.manager, this.mayFlow)
+  #loadedEgress(): Egress {
+    this.#egress ??= new (loadEgress())(this.#state?.egress ?? NOTHING, this.manager, this.#gate)
     return this.#egress
   }
 }

@@ -17,6 +17,8 @@ import { limits } from '../../common/limits.ts'
 import { toHostName } from '../../wire/egress.ts'
 import type { ManagerCalls } from '../../wire/manager-calls.ts'
 
+const PIPELINED_REQUESTS = 16
+
 const explained = (name: string, error: unknown) =>
   error instanceof BerthError
     ? error
@@ -31,6 +33,7 @@ export class Injector {
   /** `name` is the guest's SNI. `dial` reaches an address that the name really has. */
   async serve(guest: Socket, name: string, dial: () => Promise<Duplex>): Promise<void> {
     const { cert, key } = await this.manager.injection(name)
+    if (guest.destroyed) return
     const agent = new Agent({ keepAlive: true, maxSockets: 1 })
     agent.createConnection = (_, done) => {
       const report = done as (error: unknown, socket?: Duplex) => void
@@ -38,12 +41,21 @@ export class Injector {
       return undefined
     }
 
+    let unanswered = 0
     const server = createServer({ requestTimeout: 0, maxHeaderSize: limits.headers }, async (request, response) => {
+      // Each costs a call to the control plane, so a guest may not pile them up.
+      if (++unanswered > PIPELINED_REQUESTS) return void guest.destroy()
       try {
         await forwardRequest(request, response, { agent }, await this.#headersFor(request, name))
       } catch (cause) {
+        // A client tries again by itself when a kept connection closes under it, but not after a 502.
+        if (response.headersSent || (cause as { reused?: boolean }).reused) return void guest.destroy()
         const { code, message } = explained(name, cause)
-        response.writeHead(errorCodes[code].http, { connection: 'close' }).end(`Berth's gateway: ${message}\n`)
+        response
+          .writeHead(errorCodes[code].http, 'Refused', { connection: 'close' })
+          .end(`Berth's gateway: ${message}\n`)
+      } finally {
+        unanswered--
       }
     })
     server.on('upgrade', async (request, client, early) => {
@@ -70,7 +82,7 @@ export class Injector {
     const socket = await dial()
     const upstream = connect({ socket, servername: name, secureContext: this.#roots, rejectUnauthorized: true })
     upstream.on('close', () => socket.destroy()).on('error', () => socket.destroy())
-    socket.on('close', () => upstream.destroy(socket.readableEnded ? undefined : new Error('the connection was cut')))
+    socket.on('close', () => socket.readableEnded || upstream.destroy(new Error('the connection was cut')))
     await once(upstream, 'secureConnect')
     return upstream
   }

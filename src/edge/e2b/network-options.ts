@@ -45,11 +45,12 @@ const ProxyTls = z.strictObject({
   serverName: optional(z.string()),
   caCert: optional(z.string()),
 })
+const LoginField = z.string().refine((text) => Buffer.byteLength(text) <= 255, 'is over 255 bytes')
 const Socks = z
   .strictObject({
     address: z.string().regex(/^[\w.-]+:[1-9]\d{0,4}$/, 'must be HOST:PORT'),
-    username: optional(z.string().max(255)),
-    password: optional(z.string().max(255)),
+    username: optional(LoginField),
+    password: optional(LoginField),
     tls: optional(ProxyTls),
   })
   .transform(({ address, tls, ...login }) => {

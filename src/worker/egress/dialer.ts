@@ -1,16 +1,14 @@
 import { Resolver } from 'node:dns/promises'
 import { once } from 'node:events'
-import { request } from 'node:http'
 import { connect, isIP, type Socket } from 'node:net'
+import { unescape as decoded } from 'node:querystring'
 import * as tls from 'node:tls'
-import { SocksClient } from 'socks'
 import { BerthError, hasCode } from '../../common/errors.ts'
 import { SECOND } from '../../common/limits.ts'
 import type { EgressProxy } from '../../wire/cluster-calls.ts'
 import type { UplinkRequest } from '../../wire/egress.ts'
 import type { ClosedRanges } from './closed-ranges.ts'
-
-const DIAL_DEADLINE = 20 * SECOND
+import { DIAL_DEADLINE, throughHttp, throughSocks } from './proxies.ts'
 
 export interface DialerOptions {
   closed: ClosedRanges
@@ -47,12 +45,13 @@ export class Dialer {
   async dial(target: UplinkRequest, proxy: EgressProxy | undefined): Promise<Socket> {
     const refusal = this.options.closed.refusal(target.address)
     if (refusal) throw new BerthError('permission_denied', refusal)
-    if (proxy) return throughSocks(await this.#reachProxy(proxy), target, proxy)
-    const { upstreamProxy } = this.options
-    if (!upstreamProxy) return direct(target.address, target.port)
-    const [username, password] = [upstreamProxy.username, upstreamProxy.password].map(decodeURIComponent)
-    const socket = await direct(upstreamProxy.hostname.replace(/^\[|\]$/g, ''), Number(upstreamProxy.port || 80))
-    return (upstreamProxy.protocol === 'http:' ? throughHttp : throughSocks)(socket, target, { username, password })
+    if (proxy) return step(await this.#reachProxy(proxy), (socket) => throughSocks(socket, target, proxy))
+    const url = this.options.upstreamProxy
+    if (!url) return direct(target.address, target.port)
+    const [through, usualPort] = url.protocol === 'http:' ? [throughHttp, 80] : [throughSocks, 1080]
+    const login = { username: decoded(url.username), password: decoded(url.password) }
+    const toProxy = await direct(url.hostname.replace(/^\[|\]$/g, ''), Number(url.port || usualPort))
+    return step(toProxy, (socket) => through(socket, target, login))
   }
 
   async #reachProxy({ host, port, tls: secure }: EgressProxy): Promise<Socket> {
@@ -62,17 +61,20 @@ export class Dialer {
     if (!secure) return socket
     const name = secure.serverName ?? host
     const identity = isIP(name) ? { host: name } : { servername: name }
-    return ready(tls.connect({ socket, ...identity, ca: secure.caCert ?? this.trustedRoots }), 'secureConnect')
+    try {
+      return await ready(tls.connect({ socket, ...identity, ca: secure.caCert ?? this.trustedRoots }), 'secureConnect')
+    } catch (error) {
+      socket.destroy()
+      throw error
+    }
   }
 }
 
-type Login = { username?: string; password?: string }
-
-/** Destroys the socket if the step fails or takes too long. */
-async function step<T>(socket: Socket, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+/** Destroys the socket if the step fails. */
+async function step(socket: Socket, work: (socket: Socket) => Promise<unknown>): Promise<Socket> {
   try {
-    socket.on('error', () => {})
-    return await work(AbortSignal.timeout(DIAL_DEADLINE))
+    await work(socket.on('error', () => {}))
+    return socket
   } catch (error) {
     socket.destroy()
     throw error
@@ -80,46 +82,7 @@ async function step<T>(socket: Socket, work: (signal: AbortSignal) => Promise<T>
 }
 
 const ready = (socket: Socket, event: string) =>
-  step(socket, (signal) => once(socket, event, { signal }).then(() => socket))
+  step(socket, () => once(socket, event, { signal: AbortSignal.timeout(DIAL_DEADLINE) }))
 
 const direct = (host: string, port: number) =>
   ready(connect({ host, port, allowHalfOpen: true, noDelay: true, keepAlive: true }), 'connect')
-
-const throughSocks = (socket: Socket, { address, port }: UplinkRequest, { username, password }: Login) =>
-  step(socket, async () => {
-    const proxy = {
-      host: 'proxy',
-      port: 1,
-      type: 5,
-      userId: username || undefined,
-      password: password || undefined,
-    } as const
-    const destination = { host: address, port }
-    return (
-      await SocksClient.createConnection({
-        command: 'connect',
-        existing_socket: socket,
-        proxy,
-        destination,
-        timeout: DIAL_DEADLINE,
-      })
-    ).socket
-  })
-
-const throughHttp = (socket: Socket, { address, port }: UplinkRequest, { username, password }: Login) =>
-  step(socket, async (signal) => {
-    const path = `${address}:${port}`
-    const login = username && {
-      'proxy-authorization': `Basic ${Buffer.from(`${username}:${password}`).toString('base64')}`,
-    }
-    const tunnel = request({
-      createConnection: () => socket,
-      method: 'CONNECT',
-      path,
-      headers: { host: path, ...login },
-    })
-    const [answer, , early] = await once(tunnel.end(), 'connect', { signal })
-    if (answer.statusCode !== 200) throw new Error(`the proxy answered ${answer.statusCode}`)
-    socket.unshift(early)
-    return socket
-  })

@@ -3,6 +3,7 @@ import { chmodSync, rmSync } from 'node:fs'
 import { createServer, type Socket } from 'node:net'
 import { z } from 'zod'
 import { readLine } from '../../channels/first-bytes.ts'
+import { MarkedStream } from '../../channels/marked-stream.ts'
 import { SocketFolder } from '../../channels/socket-folder.ts'
 import { splice } from '../../channels/splice.ts'
 import { hasCode, messageOf } from '../../common/errors.ts'
@@ -22,7 +23,7 @@ export async function serveUplink(jail: string, bridgePid: number, dial: (reques
       const line = (await readLine(gateway, 10 * SECOND)) ?? Buffer.alloc(0)
       const upstream = await dial(parse(Request, parseJson(line, 'the request'), 'request'))
       gateway.write(answer({}))
-      splice(gateway, upstream)
+      splice(new MarkedStream(gateway), upstream)
     } catch (error) {
       const failure = hasCode(error, 'permission_denied') ? { refused: messageOf(error) } : { failed: messageOf(error) }
       gateway.end(answer(failure), () => gateway.destroy())

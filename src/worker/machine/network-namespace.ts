@@ -19,6 +19,7 @@ echo 0 >ipv4/ip_forward
 echo 0 >ipv4/conf/all/rp_filter
 echo 0 >ipv4/conf/default/rp_filter
 echo 1 >ipv4/conf/all/route_localnet
+echo 0 >ipv4/icmp_ratemask
 [ ! -d ipv6 ] || echo 1 >ipv6/conf/default/disable_ipv6
 ip -batch - <<END
 link add name eth0 address ${GUEST_MAC} type veth peer name gateway address ${GATEWAY_MAC}
