@@ -9,7 +9,7 @@ import {
 import type { Duplex } from 'node:stream'
 import { BerthError, errorCodes } from '../common/errors.ts'
 import { limits } from '../common/limits.ts'
-import { splice } from './splice.ts'
+import { abort, splice } from './splice.ts'
 
 // Passes HTTP on as it comes, with header names, order and values kept. Only what concerns one hop is changed.
 
@@ -22,6 +22,7 @@ const HOP_BY_HOP = new Set([
   'te',
   'transfer-encoding',
   'upgrade',
+  'http2-settings',
   'expect',
 ])
 
@@ -45,7 +46,7 @@ export function requirePlainFraming({ headers, rawHeaders, url, httpVersion }: I
     throw refuse('its Transfer-Encoding')
   if (hosts.length > 1 || hosts.some(([, value]) => value !== (headers[':authority'] ?? value)))
     throw refuse('it names two hosts')
-  if (url?.[0] !== '/' && url !== '*') throw refuse('its target is not a path')
+  if (url?.[0] !== '/') throw refuse('its target is not a path')
 }
 
 /** The headers to pass on. HTTP/2 names the host apart from them, and may split cookies. */
@@ -87,7 +88,11 @@ export function forwardRequest(
           : []
     const outgoing = send(incoming, upstream, [...headers, ...framing])
     let answered: IncomingMessage | undefined
-    outgoing.on('error', (error) => reject(Object.assign(error, { reused: outgoing.reusedSocket })))
+    outgoing.on('error', (error) => {
+      // The parser would take this for the end of an answer that has no length.
+      if (answered && !answered.complete) answered.destroy(error)
+      reject(Object.assign(error, { reused: outgoing.reusedSocket }))
+    })
     outgoing.on('close', () => answered || reject(new Error('the connection closed without an answer')))
     response.on('close', () => (answered?.complete && outgoing.writableEnded) || outgoing.destroy())
     outgoing.on('response', (answer) => {
@@ -103,21 +108,38 @@ export function forwardRequest(
     if (!withBody) return void outgoing.end()
     outgoing.flushHeaders()
     incoming.pipe(outgoing)
+    // After an early answer the rest is dropped, as some clients read only once they have sent it all.
+    outgoing.on('close', () => incoming.unpipe().resume())
   })
 }
 
+/** The status of an answer that can be passed on. */
+function statusOf({ statusCode = 0, headers }: IncomingMessage): number {
+  const coding = headers['transfer-encoding']
+  if (statusCode < 200 || statusCode > 599) throw new Error(`its status is ${statusCode}`)
+  if (coding !== undefined && coding.toLowerCase() !== 'chunked') throw new Error('its framing is ambiguous')
+  return statusCode
+}
+
 function relayAnswer(answer: IncomingMessage, response: ServerResponse, httpVersion: number): void {
-  const status = answer.statusCode ?? 0
-  const coding = answer.headers['transfer-encoding']
-  if (status < 200 || (coding && coding.toLowerCase() !== 'chunked')) throw new Error('its framing is ambiguous')
+  const status = statusOf(answer)
   const headers = endToEnd(answer.rawHeaders).flat()
   response.sendDate = false
   if (httpVersion < 2) response.writeHead(status, answer.statusMessage, headers)
   else response.writeHead(status, headers)
   // An answer whose body is already here goes out in one write. Any other must not wait for its first byte.
-  if (answer.headers['content-length'] === undefined) response.flushHeaders()
-  answer.on('error', () => response.destroy(new Error('the answer was cut short')))
+  const flush = setImmediate(() => answer.readableDidRead || response.writableEnded || response.flushHeaders())
+  answer.on('error', () => {
+    clearImmediate(flush)
+    cutShort(response)
+  })
   answer.pipe(response)
+}
+
+/** Ends an answer that has begun, in a way that no client can take for its proper end. */
+export function cutShort(response: ServerResponse): void {
+  if (response.req.httpVersion === '1.0' && response.socket) abort(response.socket)
+  else response.destroy(new Error('the answer was cut short'))
 }
 
 const head = (status: number, message: string | undefined, headers: Header[]) =>
@@ -142,22 +164,27 @@ export function forwardUpgrade(incoming: IncomingMessage, client: Duplex, upstre
       ['Upgrade', incoming.headers.upgrade ?? ''],
     ])
     const abandon = () => outgoing.destroy()
-    client.on('close', abandon)
+    client.on('end', abandon).on('close', abandon)
     outgoing.on('error', reject)
     outgoing.on('upgrade', (answer, server, early) => {
-      client.off('close', abandon)
+      client.off('end', abandon).off('close', abandon)
       client.write(Buffer.concat([head(101, answer.statusMessage, pairs(answer.rawHeaders)), early]))
       splice(client, server)
       resolve()
     })
     outgoing.on('response', (answer) => {
-      client.write(
-        head(answer.statusCode ?? 502, answer.statusMessage, [...endToEnd(answer.rawHeaders), ['Connection', 'close']]),
-      )
-      answer.on('error', () => client.destroy()).pipe(client.resume())
-      resolve()
+      try {
+        const headers: Header[] = [...endToEnd(answer.rawHeaders), ['Connection', 'close']]
+        client.write(head(statusOf(answer), answer.statusMessage, headers))
+        answer.on('error', () => abort(client)).pipe(client.resume())
+        resolve()
+      } catch (error) {
+        abandon()
+        reject(error)
+      }
     })
-    outgoing.end()
+    if (client.readable) outgoing.end()
+    else abandon()
   })
 }
 

@@ -54,7 +54,13 @@ function restApi({ control, clusterAuthority, domain, isReady, log }: EdgeParts)
     })
 }
 
-const HTTP2_SETTINGS = { maxConcurrentStreams: limits.streamsPerSandbox, initialWindowSize: limits.streamWindow }
+const HTTP2 = {
+  allowHTTP1: true,
+  settings: { maxConcurrentStreams: limits.streamsPerSandbox, initialWindowSize: limits.streamWindow },
+  maxSessionMemory: 256,
+  // A port's answer is passed on even if it repeats a header that should come once.
+  strictSingleValueFields: false,
+}
 
 const malformed = (why: string) => new BerthError('invalid_argument', `the request is malformed: ${why}`)
 
@@ -67,6 +73,17 @@ function refuseConnection(error: Error, socket: Duplex & { _httpMessage?: Server
     : errorBody(malformed(error.message))
   const head = `HTTP/1.1 ${body.code} ${STATUS_CODES[body.code]}\r\ncontent-type: application/json\r\nconnection: close`
   socket.end(`${head}\r\n\r\n${JSON.stringify(body)}`, () => socket.destroy())
+}
+
+/** Some clients offer h2c with every request. A server may pass that over, and answer in HTTP/1.1. */
+const needsUpgrade = ({ headers }: IncomingMessage) => headers.upgrade?.toLowerCase() !== 'h2c'
+
+/** Makes an upgraded connection behave as TCP does: each direction ends alone, and a reset is an error. */
+function takeOver(client: Duplex, early: Buffer): void {
+  client.allowHalfOpen = true
+  client.on('error', () => {}).unshift(early)
+  // Bun's HTTP server reports a reset as an end that has already destroyed the socket.
+  client.on('end', () => client.destroyed && !client.writableEnded && client.emit('error', new Error('reset')))
 }
 
 /** In PEM. */
@@ -102,7 +119,7 @@ export function createEdge(parts: EdgeParts, tls: TlsFiles | undefined): Server 
 
   async function upgrade(request: IncomingMessage, client: Duplex, early: Buffer): Promise<void> {
     try {
-      client.on('error', () => {}).unshift(early)
+      takeOver(client, early)
       const target = targetOf(request)
       await (target.to === 'port'
         ? ports.upgrade(request, client, target)
@@ -113,13 +130,9 @@ export function createEdge(parts: EdgeParts, tls: TlsFiles | undefined): Server 
   }
 
   // A transfer or a quiet stream may take as long as it likes. Idle connections outlast every client's pool.
-  const options = { requestTimeout: 0, keepAliveTimeout: 11 * MINUTE, maxHeaderSize: limits.headers }
-  const server = tls
-    ? Object.assign(
-        createSecureServer({ ...tls, allowHTTP1: true, settings: HTTP2_SETTINGS, maxSessionMemory: 256 }),
-        options,
-      )
-    : createServer(options)
+  const patience = { requestTimeout: 0, keepAliveTimeout: 11 * MINUTE }
+  const options = { ...patience, maxHeaderSize: limits.headers, shouldUpgradeCallback: needsUpgrade }
+  const server = tls ? Object.assign(createSecureServer({ ...tls, ...HTTP2 }), options) : createServer(options)
   const events: EventEmitter = server
   events.on('request', serve).on('upgrade', upgrade).on('clientError', refuseConnection)
   return server

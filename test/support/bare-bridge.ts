@@ -1,7 +1,7 @@
-import { closeSync, readFileSync } from 'node:fs'
+import { closeSync, readFileSync, writeFileSync } from 'node:fs'
 import { Socket } from 'node:net'
-import { join } from 'node:path'
 import type { SocketLink } from '../../src/channels/socket-link.ts'
+import { bundle } from '../../src/cli/setup/programs.ts'
 import { identify, type ProcessIdentity, processChange } from '../../src/linux/process-identity.ts'
 import { socketPair } from '../../src/linux/unix-sockets.ts'
 import { type Frame, FrameParser, FrameType, typeOf } from '../../src/wire/frame.ts'
@@ -10,7 +10,8 @@ import { connectToBridge, startBridge } from '../../src/worker/machine/bridge-pr
 import { NetworkNamespace } from '../../src/worker/machine/network-namespace.ts'
 import { until } from './until.ts'
 
-const PROGRAM = { bun: process.execPath, script: join(import.meta.dir, '../../src/main/bridge.ts') }
+/** As one file, since a bridge in its jail cannot load the parts that it leaves for later. */
+const PROGRAM = await bundle('bridge')
 
 export function identityOf(pid: number | undefined): ProcessIdentity {
   const identity = pid && identify(pid)
@@ -46,8 +47,10 @@ export class BareBridge implements AsyncDisposable {
   static async start(jail: string, serves = { sandbox: 'bare', generation: 1 }): Promise<BareBridge> {
     const [bridgeEnd, farEnd] = socketPair()
     const freezer = { path: `${jail}.freezer`, freeze: '1', thaw: '0' }
+    const program = { bun: process.execPath, script: `${jail}.js` }
+    writeFileSync(program.script, PROGRAM)
     using network = await NetworkNamespace.create()
-    const pid = await startBridge(PROGRAM, { ...serves, jail }, bridgeEnd, { freezer }, network.path)
+    const pid = await startBridge(program, { ...serves, jail }, bridgeEnd, { freezer }, network.path)
     closeSync(bridgeEnd)
     return new BareBridge(jail, identityOf(pid), farEnd)
   }

@@ -14,6 +14,7 @@ import { SECOND } from '../../common/limits.ts'
 import type { Caller } from '../../control/authority.ts'
 import type { PortSettings } from '../../control/store/sandboxes.ts'
 import type { Router } from '../../routing/router.ts'
+import { isGone } from '../responses.ts'
 import { PortSocket } from './port-socket.ts'
 
 /** Below the 5 s after which many servers close an idle connection, so that the two rarely cross. */
@@ -42,10 +43,12 @@ export class PortProxy {
 
   async serve(request: IncomingMessage, response: ServerResponse, target: PortTarget): Promise<void> {
     const { agent, headers, fresh } = await this.#prepare(request, target)
+    if (isGone(response)) return
     try {
       await forwardRequest(request, response, { agent }, headers).catch((error) => {
         // A pooled connection may have died unnoticed. Only what changes nothing is sent twice.
-        if (!error.reused || !SAFE_METHODS.includes(request.method ?? '') || hasBody(request)) throw error
+        const isRepeatable = SAFE_METHODS.includes(request.method ?? '') && !hasBody(request)
+        if (!error.reused || !isRepeatable || isGone(response)) throw error
         return forwardRequest(request, response, fresh, headers)
       })
     } catch (error) {

@@ -10,7 +10,8 @@ export class PortSocket extends Duplex {
   readonly #over = Promise.withResolvers<void>()
 
   constructor(private readonly operation: Operation) {
-    super({ allowHalfOpen: true })
+    // With nothing read ahead, a failure cannot discard bytes that came before it.
+    super({ allowHalfOpen: true, readableHighWaterMark: 0 })
     this.connected = operation.next()
     this.connected.catch((error) => this.destroy(error))
   }
@@ -47,7 +48,8 @@ export class PortSocket extends Duplex {
     done(error)
   }
 
-  // What `node:http` calls on the sockets in its pool.
+  // What `node:http` calls on its sockets.
+  destroySoon = () => this.destroy()
   setKeepAlive = () => this
   setNoDelay = () => this
   setTimeout = () => this

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
+import { cutShort } from '../../../channels/http-forward.ts'
 import { BerthError, errorCodes } from '../../../common/errors.ts'
 import type { Log } from '../../../common/log.ts'
 import type { Authority } from '../../../control/authority.ts'
@@ -48,7 +49,7 @@ export class Envd {
     } catch (cause) {
       const error = reported(cause, this.log)
       const code = errorCodes[error.code].http
-      if (response.headersSent) response.destroy()
+      if (response.headersSent) cutShort(response)
       else if (method && error.code !== 'sandbox_gone') sendUnaryError({ response }, error)
       else sendJson(response, code, { code, message: error.message })
     } finally {

@@ -1,0 +1,252 @@
+import { afterAll, describe, expect, test } from 'bun:test'
+import { gzipSync } from 'node:zlib'
+import { MiB } from '../../src/common/limits.ts'
+import { sha256 } from '../support/envd.ts'
+import { hashOfBytes, PortApp, type Seen, type Step, script } from '../support/port-app.ts'
+import { RawConnection } from '../support/raw-connection.ts'
+import { seededBytes } from '../support/seeded.ts'
+import { Server } from '../support/server.ts'
+
+const server = await Server.start('--workers', '1')
+const app = await PortApp.create(server)
+afterAll(() => server.close())
+
+const CLOSE = { connection: 'close' }
+const CHUNKED = 'HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n'
+const connect = (first: string) => new RawConnection(server.url, first)
+const exchange = (request: string) => RawConnection.exchange(server.url, request)
+const seenIn = (answer: string): Seen => JSON.parse(answer.slice(answer.indexOf('\r\n\r\n')))
+const playing = (...steps: Step[]) => app.fetch('/', { headers: script(...steps) })
+
+describe('finding the server', () => {
+  test.each([
+    ['127.0.0.1', 8000, '127.0.0.1'],
+    ['::1', 8001, '::1'],
+    ['0.0.0.0', 8002, '127.0.0.1'],
+  ])('a server on %s answers by host name, and by headers where there is no wildcard DNS', async (_, port, address) => {
+    const expected = { sandbox: app.sandbox.sandboxId, address: [address, port] }
+    expect(await app.seen('/', { port })).toMatchObject(expected)
+    const headers = { 'e2b-sandbox-id': app.sandbox.sandboxId, 'e2b-sandbox-port': String(port) }
+    expect(await (await fetch(server.url, { headers })).json()).toMatchObject(expected)
+  })
+
+  test("a sandbox's host name leads nowhere else, whatever the path and headers say", async () => {
+    const headers = { 'e2b-sandbox-id': 'a'.repeat(24), 'e2b-sandbox-port': '49983', 'x-api-key': server.key }
+    for (const path of ['/sandboxes', '/berth/v1/health', '/files?path=/etc/passwd'])
+      expect(await app.seen(path, { headers })).toMatchObject({ line: `GET ${path} HTTP/1.1` })
+  })
+
+  test('a closed port, a missing sandbox and a silent server each get a 502 of their own', async () => {
+    const missing = app.fetch('/', { headers: { host: `8000-${'a'.repeat(24)}.localhost` } })
+    const answers = await Promise.all([app.fetch('/', { port: 8999 }), missing, playing(['close', null])])
+    expect(answers.map(({ status }) => status)).toEqual([502, 502, 502])
+    expect(await Promise.all(answers.map((answer) => answer.json()))).toMatchObject([
+      { reason: 'port_closed', message: expect.stringContaining('port is not open') },
+      { reason: 'sandbox_gone', message: expect.stringContaining('was not found') },
+      { reason: 'bad_gateway' },
+    ])
+  })
+
+  test.each(['0', '65536', '080', 'http', '80, 81'])('the port %p is refused', async (port) => {
+    const headers = { 'e2b-sandbox-id': app.sandbox.sandboxId, 'e2b-sandbox-port': port }
+    expect((await fetch(server.url, { headers })).status).toBe(400)
+  })
+})
+
+describe('requests', () => {
+  test('headers keep their case, order, duplicates and bytes', async () => {
+    const lines = [
+      'zEbRa: 1',
+      `HOST: ${app.headers().host}`,
+      'Cookie: a=1',
+      'zebra: 2',
+      'Cookie: b=2',
+      'X-Raw: \xe9\xff',
+    ]
+    const answer = await exchange(`GET / HTTP/1.1\r\n${lines.join('\r\n')}\r\nConnection: close\r\n\r\n`)
+    expect(seenIn(answer).headers).toEqual([...lines, 'Connection: keep-alive'])
+  })
+
+  test.each([
+    'GET //a/../b/./%2e%2E/%2F?x=%zz&&y#z',
+    'GET /\\{}|^`"<>',
+    'GET /?',
+    'OPTIONS /',
+    'PROPFIND /a;b',
+    'DELETE /',
+  ])('%s arrives as it was sent', async (line) => {
+    expect(seenIn(await exchange(app.head(line, CLOSE))).line).toBe(`${line} HTTP/1.1`)
+  })
+
+  test('a large body arrives whole, with a length or in chunks', async () => {
+    const bytes = seededBytes('upload', 12 * MiB)
+    for (const body of [bytes, new Blob([bytes]).stream().pipeThrough(new TransformStream())])
+      expect((await app.seen('/', { method: 'POST', body })).sha256).toBe(sha256(bytes))
+  })
+
+  test('a client that expects 100 Continue gets it', async () => {
+    using client = connect(app.head('PUT /', { expect: '100-continue', 'content-length': 4 }))
+    expect(await client.head()).toStartWith('HTTP/1.1 100 ')
+    client.send('body')
+    expect(await client.through('}')).toContain(sha256('body'))
+  })
+
+  test('an offer to upgrade to h2c is passed over, by ports and by the API', async () => {
+    const offer = { connection: 'Upgrade, HTTP2-Settings', upgrade: 'h2c', 'http2-settings': '' }
+    using client = connect(`${app.head('POST /', { ...offer, 'content-length': 4 })}body`)
+    expect(await client.through('}')).toContain(sha256('body'))
+    client.send(app.head('GET /berth/v1/health', { ...offer, host: 'localhost' }))
+    expect(await client.head()).toStartWith('HTTP/1.1 200 ')
+  })
+
+  test.each<Step>([
+    ['close', null],
+    ['wait', 'never'],
+  ])('an early answer reaches a client that first sends all of its upload (then: %s)', async (...then) => {
+    const steps = script(['send', 'HTTP/1.1 413 No\r\nContent-Length: 7\r\n\r\ntoo big'], then)
+    using client = connect(app.head('POST /', { ...steps, 'content-length': 32 * MiB }))
+    expect(await new Promise((sent) => client.socket.write(Buffer.alloc(32 * MiB), sent))).toBeFalsy()
+    expect(await client.through('too big')).toStartWith('HTTP/1.1 413 No')
+  })
+
+  test('an upload that is cut short does not look whole to the server', async () => {
+    using client = connect(`${app.head('POST /upload/cut', { 'transfer-encoding': 'chunked' })}4\r\npart\r\n`)
+    await app.note('cut')
+    client.socket.destroy()
+    expect(await app.note('cut', 'reading')).toBe('cut short')
+  })
+})
+
+describe('answers', () => {
+  test('the status, its text, the headers and an encoded body are not altered', async () => {
+    const body = gzipSync('packed').toString('latin1')
+    const head = `HTTP/1.1 299 Fine By Me\r\nZ: \xe9\r\nsEt-CoOkIe: b=2\r\nsEt-CoOkIe: a=1\r\na: 2\r\nContent-Encoding: gzip\r\nContent-Length: ${body.length}\r\n`
+    const steps = JSON.stringify([['send', `${head}\r\n${body}`]]).replace(
+      /[\x7f-\xff]/g,
+      (byte) => `\\u00${byte.charCodeAt(0).toString(16)}`,
+    )
+    expect(await exchange(app.head('GET /', { 'x-script': steps, ...CLOSE }))).toBe(
+      `${head}Connection: close\r\n\r\n${body}`,
+    )
+  })
+
+  test.each([
+    ['HEAD', '200 OK\r\nContent-Length: 1000'],
+    ['HEAD', '200 OK\r\nTransfer-Encoding: chunked'],
+    ['GET', '204 No Content'],
+    ['GET', '304 Not Modified\r\nContent-Length: 1000'],
+  ])('%s answered with %p has no body, and the connection serves on', async (method, answer) => {
+    using client = connect(app.head(`${method} /`, script(['send', `HTTP/1.1 ${answer}\r\n\r\n`])))
+    expect(await client.head()).toStartWith(`HTTP/1.1 ${answer.replace('Transfer-Encoding: chunked', '')}`)
+    client.send(app.head('GET /next'))
+    expect(await client.through('GET /next')).toStartWith('HTTP/1.1 200 OK')
+  })
+
+  test('a large answer arrives whole', async () => {
+    expect(sha256(await (await app.fetch('/bytes/16')).bytes())).toBe(hashOfBytes(16))
+  })
+
+  test('an answer that ends with its connection arrives whole', async () => {
+    const answer = await playing(['send', 'HTTP/1.0 200 OK\r\n\r\n'], ['fill', 3 * MiB], ['close', null])
+    expect((await answer.text()).length).toBe(3 * MiB)
+  })
+
+  test('an interim answer does not take the place of the final one', async () => {
+    const answer = await playing([
+      'send',
+      'HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 201 Made\r\nContent-Length: 0\r\n\r\n',
+    ])
+    expect(answer.status).toBe(201)
+  })
+
+  test.each([
+    ['chunked', `${CHUNKED}4\r\npart\r\n`, 'close'],
+    ['counted', 'HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\npart', 'close'],
+    ['unframed', 'HTTP/1.1 200 OK\r\n\r\npart', 'reset'],
+  ] as const)('an answer that is cut short does not pass for success: %s', async (name, start, cut) => {
+    const answer = await playing(['send', start], ['wait', name], [cut, null])
+    const outcome = answer.text().catch(() => 'failed')
+    await app.release(name)
+    expect(await outcome).toBe('failed')
+  })
+
+  test('an HTTP/1.0 client, which knows no chunks, learns of a cut by a reset', async () => {
+    const steps = script(['send', `${CHUNKED}4\r\npart\r\n`], ['wait', 'old'], ['close', null])
+    using client = connect(app.head('GET /', steps, '1.0'))
+    await client.through('part')
+    await app.release('old')
+    expect(await client.ended()).toBe('reset')
+  })
+
+  test.each([
+    [
+      'events',
+      `${CHUNKED.slice(0, -2)}Content-Type: text/event-stream\r\n\r\n`,
+      '3\r\none\r\n',
+      '3\r\ntwo\r\n0\r\n\r\n',
+    ],
+    ['bytes', 'HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n', 'one', 'two'],
+  ])('the head, and then each of the %s, arrives before the next is sent', async (name, head, one, two) => {
+    const steps = script(['send', head], ['wait', `${name}1`], ['send', one], ['wait', `${name}2`], ['send', two])
+    using client = connect(app.head('GET /', steps))
+    expect(await client.head()).toStartWith('HTTP/1.1 200 OK')
+    await app.release(`${name}1`)
+    await client.through('one')
+    await app.release(`${name}2`)
+    await client.through('two')
+  })
+})
+
+describe('ambiguous framing', () => {
+  const smuggled = app.head('GET /upload/smuggled')
+  test.each([
+    'Content-Length: 4\r\nTransfer-Encoding: chunked',
+    'Transfer-Encoding: chunked\r\nContent-Length: 4',
+    'Content-Length: 4\r\nContent-Length: 5',
+    'Content-Length: +5',
+    'Content-Length: 5, 5',
+    'Transfer-Encoding: gzip, chunked',
+    'Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked',
+    'Transfer-Encoding: identity',
+    'Transfer-Encoding : chunked',
+    'X: a\r\n Transfer-Encoding: chunked',
+    'X: a\nTransfer-Encoding: chunked',
+    'Host: elsewhere',
+  ])('a request with %j is refused, and nothing after it is served', async (lines) => {
+    const answer = await exchange(`${app.head('POST /').slice(0, -2)}${lines}\r\n\r\n0\r\n\r\n${smuggled}`)
+    expect(answer.match(/HTTP\/1\.1 \d+/g)).toEqual(['HTTP/1.1 400'])
+    expect(await (await app.fetch('/note/smuggled')).text()).toBe('')
+  })
+
+  test('chunks in HTTP/1.0, and a target that names a host, are refused', async () => {
+    const old = `${app.head('POST /', { 'transfer-encoding': 'chunked' }, '1.0')}0\r\n\r\n`
+    for (const request of [old, app.head('GET http://localhost/')]) expect(await exchange(request)).toMatch(/^\S+ 400 /)
+  })
+
+  test.each([
+    'HTTP/1.1 200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: chunked',
+    'HTTP/1.1 200 OK\r\nContent-Length: 4\r\nContent-Length: 5',
+    'HTTP/1.1 200 OK\r\nContent-Length: -1',
+    'HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked',
+    'HTTP/1.1 200 OK\r\nX: a\rContent-Length: 5',
+    'HTTP/1.1 101 Unasked\r\nConnection: Upgrade\r\nUpgrade: websocket',
+    'HTTP/1.1 099 Low',
+    'SSH-2.0-OpenSSH',
+  ])('the answer %j becomes a 502', async (head) => {
+    const answer = await playing(['send', `${head}\r\n\r\n0\r\n\r\n`])
+    expect([answer.status, await answer.json()]).toMatchObject([502, { reason: 'bad_gateway' }])
+  })
+
+  test("what a server sends beyond its answer never becomes another request's", async () => {
+    const answer = (body: string) => `HTTP/1.1 200 OK\r\nContent-Length: ${body.length}\r\n\r\n${body}`
+    expect(await (await playing(['send', answer('mine') + answer('stray')])).text()).toBe('mine')
+    expect((await app.seen('/next', { method: 'POST' })).line).toBe('POST /next HTTP/1.1')
+
+    await (
+      await playing(['send', answer('mine')], ['wait', 'idle'], ['send', answer('stray')], ['drain', 'idle'])
+    ).text()
+    await app.release('idle')
+    await app.note('idle', 'open')
+    expect((await app.seen('/next', { method: 'POST' })).line).toBe('POST /next HTTP/1.1')
+  })
+})
