@@ -33,6 +33,7 @@ const STRAGGLERS = 2 * MiB
 export class Relay {
   #manager: FrameSink | undefined
   readonly #streams = new Map<number, Positions>()
+  readonly #ports = new Set<number>()
   #stragglers = 0
   #open = false
   #fenced = true
@@ -141,15 +142,17 @@ export class Relay {
     const isPort = tagOf(frame) === operations.joinPort.code
     const verdict = isPort ? this.checkPort(frame) : undefined
     // Visitors to a public port must leave room for the owner's own operations.
-    const room = isPort ? limits.portConnections : limits.streamsPerSandbox
+    const isFull =
+      this.#streams.size >= limits.streamsPerSandbox || (isPort && this.#ports.size >= limits.portConnections)
     if (verdict && verdict.verdict !== 'Accept') {
       this.#manager?.send(
         encodeFrame(FrameType.refuse, channel, { tag: NOT_FORWARDED, payload: JSON.stringify(verdict) }),
       )
-    } else if (isCallers && (this.#streams.size >= room || this.guest.backlog > limits.guestBacklog)) {
+    } else if (isCallers && (isFull || this.guest.backlog > limits.guestBacklog)) {
       this.#manager?.send(encodeFrame(FrameType.close, channel, { payload: JSON.stringify(overloaded) }))
     } else {
       this.#streams.set(channel, { next: offsetOf(frame), granted: offsetOf(frame), acknowledged: -1 })
+      if (isPort) this.#ports.add(channel)
       this.guest.send(withoutCapability(frame))
     }
   }
@@ -171,6 +174,7 @@ export class Relay {
 
   #forget(channel: number): void {
     this.#streams.delete(channel)
+    this.#ports.delete(channel)
     this.#stragglers += STRAGGLERS
   }
 }

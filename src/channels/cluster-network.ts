@@ -19,11 +19,12 @@ export const CONTROL_ADDRESS = 'unix:control.sock'
 const HANDSHAKE_MS = 5 * SECOND
 
 /** In PEM. */
-export interface TlsCredentials {
-  ca: string
+export interface KeyPair {
   cert: string
   key: string
 }
+
+export type TlsCredentials = KeyPair & { ca: string }
 
 export type PeerName = { role: 'control' } | { role: 'worker'; worker: WorkerId }
 

@@ -1,4 +1,4 @@
-import type { TlsFiles } from '../edge/edge.ts'
+import type { KeyPair } from '../channels/cluster-network.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
 
 // What the command line tells the processes that it starts.
@@ -19,7 +19,7 @@ export interface ControlConfig {
 }
 
 export interface ControlSecrets {
-  tls?: TlsFiles
+  tls?: KeyPair
 }
 
 /** Artifacts, by digest. */

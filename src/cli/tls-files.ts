@@ -1,12 +1,12 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto'
 import { readFileSync, watchFile } from 'node:fs'
+import type { KeyPair } from '../channels/cluster-network.ts'
 import { BerthError, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
-import type { TlsFiles } from '../edge/edge.ts'
 
 // The supervisor reads these, as the unprivileged control process may not be able to.
 
-export function readTlsFiles(paths: TlsFiles): TlsFiles {
+export function readTlsFiles(paths: KeyPair): KeyPair {
   try {
     const files = { cert: readFileSync(paths.cert, 'utf8'), key: readFileSync(paths.key, 'utf8') }
     if (!new X509Certificate(files.cert).checkPrivateKey(createPrivateKey(files.key)))
@@ -21,7 +21,7 @@ export function readTlsFiles(paths: TlsFiles): TlsFiles {
 }
 
 /** A pair that is half replaced, or broken, leaves the last good one in use. */
-export function watchTlsFiles(paths: TlsFiles, changed: (files: TlsFiles) => void, say: (line: string) => void): void {
+export function watchTlsFiles(paths: KeyPair, changed: (files: KeyPair) => void, say: (line: string) => void): void {
   const reload = () => {
     try {
       changed(readTlsFiles(paths))

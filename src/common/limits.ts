@@ -42,7 +42,7 @@ export const limits = {
   watcherEvents: 100_000,
 
   portConnections: 2048,
-  outboundConnections: 1024,
+  outboundConnections: 256,
   lookupsAtOnce: 64,
   egressEntries: 1000,
   egressSettings: 256 * KiB,

@@ -5,6 +5,7 @@ import type { Duplex } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
 import { Hono } from 'hono'
 import type { ContentfulStatusCode } from 'hono/utils/http-status'
+import type { KeyPair } from '../channels/cluster-network.ts'
 import { refuseUpgrade } from '../channels/http-forward.ts'
 import { BerthError, hasCode } from '../common/errors.ts'
 import { KiB, limits, MINUTE } from '../common/limits.ts'
@@ -86,17 +87,11 @@ function takeOver(client: Duplex, early: Buffer): void {
   client.on('end', () => client.destroyed && !client.writableEnded && client.emit('error', new Error('reset')))
 }
 
-/** In PEM. */
-export interface TlsFiles {
-  cert: string
-  key: string
-}
-
 /**
  * The one HTTP port: the REST APIs, and traffic for sandboxes, which bypasses the router library for speed.
  * With a certificate it speaks TLS, and HTTP/2 to clients that offer it.
  */
-export function createEdge(parts: EdgeParts, tls: TlsFiles | undefined): Server | Http2SecureServer {
+export function createEdge(parts: EdgeParts, tls: KeyPair | undefined): Server | Http2SecureServer {
   const { control, router, log } = parts
   const errorHandler = () => Response.json(errorBody(malformed('its URL or Host header is not valid')), { status: 400 })
   const rest = getRequestListener(restApi(parts).fetch, { overrideGlobalObjects: false, errorHandler })

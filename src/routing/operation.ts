@@ -94,15 +94,15 @@ export class Operation extends Stream {
     const [path, current] = [this.#path, this.#selection]
     if (!path || !current || cache.isFresh(current)) return
     try {
-      const { scope } = this.#definition
-      const selection = await cache.resolve({ caller: this.caller, scope, previous: current, mayWake: false })
+      const { caller, scope } = this
+      const selection = await cache.resolve({ caller, scope, previous: current, mayWake: false })
       if (!selection || this.#path !== path) return
       if (isSameExecution(selection.route.execution, current.route.execution)) this.#selection = selection
       // If the execution differs, the worker's verdict on this is what moves the stream.
       path.worker.link.send(encodeFrame(FrameType.renew, path.channel, { capability: selection.route.capability }))
     } catch (error) {
       // After any other failure the capability may lapse, which only suspends the stream.
-      if (hasCode(error, 'unauthenticated', 'sandbox_gone')) this.close(error as Error)
+      if (hasCode(error, 'unauthenticated', 'permission_denied', 'sandbox_gone')) this.close(error as Error)
     }
   }
 

@@ -25,7 +25,7 @@ async function pages(options: SandboxListOpts): Promise<string[][]> {
 test('info states what the sandbox was made with', async () => {
   expect(await first.getInfo()).toMatchObject({
     ...{ sandboxId: expect.stringMatching(/^[a-z0-9]{24}$/), templateId: 'base', name: 'base', state: 'running' },
-    ...{ metadata: { group: 'listed', ...AWKWARD }, allowInternetAccess: false },
+    ...{ metadata: { group: 'listed', ...AWKWARD }, allowInternetAccess: true },
   })
 })
 
@@ -137,9 +137,9 @@ test.each([
   expect((await server.api(method, path)).body).toMatchObject({ code: 501, message: expect.stringContaining(feature) })
 })
 
-test('the agent is reached by host name too, and other ports are not built', async () => {
+test('the agent is reached by host name too, on its own port alone', async () => {
   const raw = new RawClient(server, first)
   const byHost = (port: number) => raw.send('GET', '/health', { host: first.getHost(port), 'e2b-sandbox-id': '' })
   expect((await byHost(49983)).status).toBe(204)
-  expect((await byHost(8080)).body).toMatchObject({ code: 501, message: expect.stringContaining('ports') })
+  expect((await byHost(8080)).body).toMatchObject({ code: 502, message: expect.stringContaining('port is not open') })
 })

@@ -7,9 +7,16 @@ export type TimelineEvent = { at: number; kind: string; [detail: string]: unknow
 export async function insertEvents(db: Database, sandbox: string, events: TimelineEvent[]): Promise<void> {
   const rows = events.map(({ at, kind, ...detail }) => ({ sandbox, at, kind, detail_json: JSON.stringify(detail) }))
   await db.insertInto('events').values(rows).execute()
-  const own = db.selectFrom('events').select('id').where('sandbox', '=', sandbox)
-  const newestDropped = own.orderBy('id', 'desc').limit(1).offset(limits.eventsPerSandbox)
-  await db.deleteFrom('events').where('sandbox', '=', sandbox).where('id', '<=', newestDropped).execute()
+  // Apart, so that a busy guest's egress cannot push out the story of its executions.
+  for (const isEgress of new Set(events.map(({ kind }) => kind === 'egress'))) {
+    const alike = db
+      .selectFrom('events')
+      .select('id')
+      .where('sandbox', '=', sandbox)
+      .where('kind', isEgress ? '=' : '!=', 'egress')
+    const dropped = alike.orderBy('id', 'desc').limit(events.length).offset(limits.eventsPerSandbox)
+    await db.deleteFrom('events').where('id', 'in', dropped).execute()
+  }
 }
 
 export async function listEvents(db: Database, sandbox: string): Promise<TimelineEvent[]> {
