@@ -1,14 +1,18 @@
 import { cpus, release, totalmem } from 'node:os'
 import { Option, program } from 'commander'
 import { Server } from '../test/support/server.ts'
+import { egress } from './egress.ts'
 import { memoryGrowth } from './memory.ts'
 import { moves } from './moves.ts'
+import { ports } from './ports.ts'
 import { publicApi } from './public-api.ts'
 import { formatRow, HEADING, type Row } from './report.ts'
 
 const suites = {
   memory: memoryGrowth,
   api: (server: Server) => publicApi(server.client),
+  ports: (server: Server) => ports(server.client),
+  egress,
   moves,
 }
 
@@ -31,10 +35,10 @@ async function* measureOwnServer(): AsyncGenerator<Row> {
   }
 }
 
-function measureOtherServer(): AsyncGenerator<Row> {
+async function* measureOtherServer(): AsyncGenerator<Row> {
   const { url: apiUrl, sandboxUrl = apiUrl } = options
   const apiKey = process.env.E2B_API_KEY ?? program.error("error: set E2B_API_KEY to the server's key")
-  return publicApi({ apiKey, apiUrl, sandboxUrl, domain: new URL(sandboxUrl).host })
+  for (const suite of [publicApi, ports]) yield* suite({ apiKey, apiUrl, sandboxUrl, domain: new URL(sandboxUrl).host })
 }
 
 const machine = `${cpus().length} cores of ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Linux ${release()}`

@@ -11,10 +11,8 @@ import { gvisor } from '../src/runtimes/gvisor/gvisor.ts'
 import { NetworkNamespace } from '../src/worker/machine/network-namespace.ts'
 import type { Server } from '../test/support/server.ts'
 import { until } from '../test/support/until.ts'
-import { elapsed, type Row, summarize } from './report.ts'
+import { elapsed, type Row, RUNS, summarize } from './report.ts'
 import { create } from './target.ts'
-
-const RUNS = 5
 
 /** Fills its memory with new random bytes for each line of input. */
 const holder = (mebibytes: number) => `

@@ -3,14 +3,12 @@ import { randomBytes } from 'node:crypto'
 import { encodeEnvelope } from '@connectrpc/connect/protocol'
 import type { Sandbox } from 'e2b'
 import { KiB, MiB } from '../src/common/limits.ts'
-import { elapsed, type Row, repeat, summarize, timed } from './report.ts'
+import { CONNECTIONS, LARGE_MIB, type Row, repeat, requestRate, summarize, timed, transferRate } from './report.ts'
 import { bytesIn, create, headersFor, send, type Target } from './target.ts'
 
 // Measures that need nothing but E2B's protocol. Each checks its result, so that a failure cannot pass for speed.
 
 const BLOCK = randomBytes(MiB)
-const LARGE_MIB = 256
-const CONNECTIONS = 32
 const BOUNDARY = 'benchmark-boundary'
 
 function* blocks(count: number): Generator<Buffer> {
@@ -41,15 +39,9 @@ async function printLarge(target: Target, sandbox: Sandbox) {
   assert.ok((await bytesIn(await send(target, sandbox, '/process.Process/Start', body))) > (LARGE_MIB * MiB * 4) / 3)
 }
 
-async function readRate(target: Target, sandbox: Sandbox, reads: number): Promise<number> {
-  const headers = headersFor(sandbox)
-  const reader = async () => {
-    for (let done = 0; done < reads / CONNECTIONS; done++) {
-      const response = await fetch(`${target.sandboxUrl}/files?path=small`, { headers })
-      assert.equal((await response.arrayBuffer()).byteLength, KiB)
-    }
-  }
-  return (reads * 1000) / (await elapsed(() => Promise.all(Array.from({ length: CONNECTIONS }, reader))))
+async function readSmall(target: Target, sandbox: Sandbox) {
+  const response = await fetch(`${target.sandboxUrl}/files?path=small`, { headers: headersFor(sandbox) })
+  assert.equal((await response.arrayBuffer()).byteLength, KiB)
 }
 
 const echo = async (sandbox: Sandbox) => assert.equal((await sandbox.commands.run('echo hello')).stdout, 'hello\n')
@@ -71,11 +63,7 @@ export async function* publicApi(target: Target): AsyncGenerator<Row> {
     yield await timed('a short command', 100, () => echo(sandbox))
     yield await timed('write 1 KiB', 1000, () => sandbox.files.write('small', small))
     yield await timed('read 1 KiB', 1000, async () => assert.equal(await sandbox.files.read('small'), small))
-    yield summarize(
-      `read 1 KiB, ${CONNECTIONS} connections`,
-      '/s',
-      await repeat(5, () => readRate(target, sandbox, 16_000)),
-    )
+    yield await requestRate(`read 1 KiB, ${CONNECTIONS} connections`, () => readSmall(target, sandbox))
 
     const files = Array.from({ length: 10_000 }, (_, index) => ({ path: `many/${index % 100}/${index}`, data: small }))
     yield await timed('write 10,000 files in one call', 3, () => sandbox.files.write(files))
@@ -83,12 +71,12 @@ export async function* publicApi(target: Target): AsyncGenerator<Row> {
       assert.equal((await sandbox.files.list('many', { depth: 2 })).length, 10_100),
     )
 
-    const rate = async (measure: string, work: () => Promise<unknown>) =>
-      summarize(measure, 'MiB/s', await repeat(5, async () => (LARGE_MIB * 1000) / (await elapsed(work))))
-    yield await rate(`write ${LARGE_MIB} MiB`, () => upload(target, sandbox, LARGE_MIB))
-    yield await rate(`write ${LARGE_MIB} MiB, multipart`, () => upload(target, sandbox, LARGE_MIB, { multipart: true }))
-    yield await rate(`read ${LARGE_MIB} MiB`, () => download(target, sandbox, LARGE_MIB))
-    yield await rate(`a command printing ${LARGE_MIB} MiB`, () => printLarge(target, sandbox))
+    yield await transferRate(`write ${LARGE_MIB} MiB`, () => upload(target, sandbox, LARGE_MIB))
+    yield await transferRate(`write ${LARGE_MIB} MiB, multipart`, () =>
+      upload(target, sandbox, LARGE_MIB, { multipart: true }),
+    )
+    yield await transferRate(`read ${LARGE_MIB} MiB`, () => download(target, sandbox, LARGE_MIB))
+    yield await transferRate(`a command printing ${LARGE_MIB} MiB`, () => printLarge(target, sandbox))
   } finally {
     await sandbox.kill()
   }

@@ -1,3 +1,8 @@
+export const RUNS = 5
+export const LARGE_MIB = 256
+export const CONNECTIONS = 32
+const REQUESTS_EACH = 400
+
 export interface Row {
   measure: string
   unit: string
@@ -33,6 +38,19 @@ export async function repeat(runs: number, sample: () => Promise<number>): Promi
 
 export const timed = async (measure: string, runs: number, work: () => Promise<unknown>) =>
   summarize(measure, 'ms', await repeat(runs, () => elapsed(work)))
+
+export async function requestRate(measure: string, request: () => Promise<unknown>): Promise<Row> {
+  const connection = () => repeat(REQUESTS_EACH, () => elapsed(request))
+  const burst = () => elapsed(() => Promise.all(Array.from({ length: CONNECTIONS }, connection)))
+  return summarize(
+    measure,
+    '/s',
+    await repeat(RUNS, async () => (CONNECTIONS * REQUESTS_EACH * 1000) / (await burst())),
+  )
+}
+
+export const transferRate = async (measure: string, transfer: () => Promise<unknown>) =>
+  summarize(measure, 'MiB/s', await repeat(RUNS, async () => (LARGE_MIB * 1000) / (await elapsed(transfer))))
 
 const figure = (value: number) => Number(value.toPrecision(3)).toLocaleString('en', { maximumFractionDigits: 3 })
 
