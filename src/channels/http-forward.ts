@@ -133,6 +133,7 @@ function relayAnswer(answer: IncomingMessage, response: ServerResponse, httpVers
     clearImmediate(flush)
     cutShort(response)
   })
+  answer.on('end', () => answer.rawTrailers.length > 0 && response.addTrailers(answer.trailers))
   answer.pipe(response)
 }
 

@@ -99,8 +99,9 @@ export class Authority {
     const authorization = { sandbox: caller.sandbox as SandboxId, at: this.deps.clock.now() }
     if (protocol !== 'http') return this.#requireToken('access', caller).then(() => authorization)
     const sandbox = await this.#present(caller.sandbox)
-    if (this.hasPrivatePorts(sandbox)) await this.#requireToken('traffic', caller)
-    return { ...authorization, ports: sandbox.spec.ports }
+    const isPrivate = this.hasPrivatePorts(sandbox)
+    if (isPrivate) await this.#requireToken('traffic', caller)
+    return { ...authorization, ports: { https: [], ...sandbox.spec.ports, isPrivate } }
   }
 
   /**

@@ -16,7 +16,8 @@ export function readBody(request: IncomingMessage, limit: number, tooLarge: stri
       else refuse()
     })
     request.on('end', () => resolve(Buffer.concat(chunks)))
-    request.on('error', cutShort)
+    // HTTP/2 has no error for a reset stream, and ends its body as if whole.
+    request.on('error', cutShort).on('aborted', cutShort)
   })
 }
 

@@ -2,6 +2,7 @@ import { closeSync } from 'node:fs'
 import { BerthError, hasCode } from '../common/errors.ts'
 import { FAILED, readOrFail, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { connectToLoopback, endSending, isConnected, resetOnClose } from '../linux/tcp.ts'
+import type { Arguments } from '../wire/operations.ts'
 import { Kind, readToEnd, type Stream } from '../wire/stream.ts'
 import { whileReadable, whileWritable } from './loop.ts'
 import { scratch } from './scratch.ts'
@@ -29,12 +30,13 @@ async function dial(port: number, stream: Stream): Promise<number> {
   throw new BerthError('port_closed', `the sandbox is running, but its port is not open: nothing listens on ${port}`)
 }
 
-export async function joinPort({ port }: { port: number }, stream: Stream): Promise<void> {
+export async function joinPort({ port, protocol }: Arguments['joinPort'], stream: Stream): Promise<void> {
   const fd = await dial(port, stream)
   const writer = new Writer(fd)
   const { promise: serverDone, resolve, reject } = Promise.withResolvers<void>()
   let [reading, callerDone] = [true, false]
 
+  const wasReset = () => new BerthError('bad_gateway', `the server on port ${port} reset the connection`)
   const regulate = () => whileReadable(fd, reading && stream.backlog < 0 ? read : undefined)
   const read = () => {
     const length = readOrFail(fd, scratch)
@@ -42,7 +44,7 @@ export async function joinPort({ port }: { port: number }, stream: Stream): Prom
     if (length > 0) stream.write(Kind.bytes, scratch.subarray(0, length))
     else {
       reading = false
-      if (length === FAILED) reject(new BerthError('bad_gateway', `the server on port ${port} reset the connection`))
+      if (length === FAILED) reject(wasReset())
       else {
         stream.send({})
         resolve()
@@ -54,10 +56,14 @@ export async function joinPort({ port }: { port: number }, stream: Stream): Prom
   stream.onCredit = regulate
   regulate()
 
-  // What a server no longer takes is dropped, so that the answer it has already given still arrives.
-  const forward = readToEnd(stream, ({ payload }) =>
-    stream.isAborted ? undefined : new Promise((written) => writer.write(payload, written)),
-  )
+  const forward = readToEnd(stream, async ({ payload }) => {
+    if (stream.isAborted) return
+    const isTaken = await new Promise((done) => writer.write(payload, done))
+    // What an HTTP server no longer takes is dropped, so that the answer it has already given still arrives.
+    if (isTaken || protocol === 'http') return
+    await serverDone
+    throw wasReset()
+  })
   const callerEnded = forward.then(() => {
     callerDone = true
     if (!stream.isAborted) endSending(fd)

@@ -65,6 +65,13 @@ describe('private ports', () => {
   })
 })
 
+test('visitors to a public port share its connections, whatever tokens they make up', async () => {
+  const connections = new Set<number>()
+  for (let visit = 0; visit < 10; visit++)
+    connections.add((await open.seen('/', { headers: { [TOKEN]: `made up ${visit}` } })).connection)
+  expect(connections.size).toBeLessThan(10)
+})
+
 describe('what reaches the guest', () => {
   test("none of Berth's credentials do, by request or upgrade; an application's own do", async () => {
     const berths = {

@@ -32,7 +32,7 @@ describe('finding the server', () => {
 
   test("a sandbox's host name leads nowhere else, whatever the path and headers say", async () => {
     const headers = { 'e2b-sandbox-id': 'a'.repeat(24), 'e2b-sandbox-port': '49983', 'x-api-key': server.key }
-    for (const path of ['/sandboxes', '/berth/v1/health', '/files?path=/etc/passwd'])
+    for (const path of ['/sandboxes', '/berth/v1/health', '/process.Process/List'])
       expect(await app.seen(path, { headers })).toMatchObject({ line: `GET ${path} HTTP/1.1` })
   })
 
@@ -151,6 +151,12 @@ describe('answers', () => {
     expect((await answer.text()).length).toBe(3 * MiB)
   })
 
+  test('trailers follow the body', async () => {
+    using client = connect(app.head('GET /', script(['send', `${CHUNKED}1\r\nx\r\n0\r\nsum: 7\r\n\r\n`])))
+    await client.head()
+    expect(await client.through('\r\n\r\n')).toBe('1\r\nx\r\n0\r\nsum: 7\r\n\r\n')
+  })
+
   test('an interim answer does not take the place of the final one', async () => {
     const answer = await playing([
       'send',
@@ -246,7 +252,7 @@ describe('ambiguous framing', () => {
       await playing(['send', answer('mine')], ['wait', 'idle'], ['send', answer('stray')], ['drain', 'idle'])
     ).text()
     await app.release('idle')
-    await app.note('idle', 'open')
+    await app.note('idle')
     expect((await app.seen('/next', { method: 'POST' })).line).toBe('POST /next HTTP/1.1')
   })
 })

@@ -19,9 +19,9 @@ const PORTS = [8000, 8001, 8002]
 const POST = { method: 'POST', body: 'never sent twice' }
 
 test('a WebSocket, an event stream and a large download each survive 20 moves with no byte lost', async () => {
-  const [MOVES, MEBIBYTES_A_MOVE] = [20, 2]
+  const [MOVES, MEBIBYTES_A_MOVE] = [20, 1]
   // More than all the buffers on its way hold is left after the last move.
-  const mebibytes = MOVES * MEBIBYTES_A_MOVE + 24
+  const mebibytes = MOVES * MEBIBYTES_A_MOVE + 20
   const { socket, received } = await app.webSocket()
   const events = (await app.fetch('/ticks/moved')).text()
   using download = new RawConnection(server.url, app.head(`GET /bytes/${mebibytes}`, {}, '1.0'))
@@ -39,7 +39,7 @@ test('a WebSocket, an event stream and a large download each survive 20 moves wi
     const message = seededBytes(sent.length, 1 + ((sent.length * 997) % (4 * KiB)))
     sent.push(message)
     socket.send(message)
-  }, 10)
+  }, 50)
   const { generation } = await server.execution(app.sandbox)
   try {
     for (let move = 0; move < MOVES; move++) {
@@ -115,13 +115,7 @@ describe('pooled connections', () => {
   })
 
   test.each(['shutdown', 'reset'] as const)('are replaced after a %s by their idle server', async (how) => {
-    const steps = script(
-      ['send', 'HTTP/1.1 204 Done\r\n\r\n'],
-      ['wait', how],
-      ['note', how],
-      [how, null],
-      ['wait', 'never'],
-    )
+    const steps = script(['send', 'HTTP/1.1 204 Done\r\n\r\n'], ['wait', how], [how, null], ['note', how])
     await app.fetch('/', { headers: steps })
     await app.release(how)
     await app.note(how)

@@ -98,6 +98,15 @@ describe('the tunnel', () => {
     expect(await app.note('resetting', 'open')).toBe('reset')
   })
 
+  test('tells a client that goes on sending when the server has gone', async () => {
+    using tunnel = await tunnelPlaying(['send', 'bye'], ['close', null])
+    expect([await tunnel.ended(), tunnel.text]).toEqual(['end', 'bye'])
+    await until(() => {
+      tunnel.send('anyone there?')
+      return tunnel.socket.destroyed
+    })
+  })
+
   test("opens only for a key of the sandbox's tenant, and to a port that is open", async () => {
     const stranger = (await server.api('POST', '/berth/v1/keys', { tenant: 'stranger' })).body.key
     const token = server.headersFor(app.sandbox)['x-access-token']

@@ -130,6 +130,27 @@ describe('HTTP/2', () => {
     expect(await app.note(name, 'reading')).toBe('cut short')
   })
 
+  test.each(cuts)('a REST call is not made if %s before its body ends', async (_, begin) => {
+    const newKey = { ':method': 'POST', ':path': '/berth/v1/keys', 'x-api-key': server.key }
+    const { stream, cut } = begin(newKey)
+    await new Promise((written) => stream.write('{"tenant":"cut"}', written))
+    await ask(newKey, '{"tenant":"before"}')
+    cut()
+    await ask(newKey, '{"tenant":"after"}')
+    expect((await server.api('GET', '/berth/v1/keys')).body).not.toContainEqual(
+      expect.objectContaining({ tenant: 'cut' }),
+    )
+  })
+
+  test('a body that is longer than its length never reaches a port as a second request', async () => {
+    const stream = open({ ...toPort('POST', '/upload/long'), 'content-length': 2 })
+    stream.write('a')
+    await app.note('long')
+    stream.end(`b${app.head('GET /upload/smuggled')}`)
+    expect(await app.note('long', 'reading')).toBe('cut short')
+    expect(await (await app.fetch('/note/smuggled')).text()).toBe('')
+  })
+
   test('a download that fails midway ends in a reset, and not as if whole', async () => {
     const doomed = await server.create()
     await sh(doomed, 'truncate -s 1G sparse')

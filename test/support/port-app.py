@@ -101,8 +101,9 @@ def play(peer, source, steps):
         elif step == 'reset':
             reset(peer)
         if step in ('close', 'reset', 'echo'):
-            return False
-    return True
+            source.close()
+            peer.close()
+    return not source.closed
 
 
 def serve_request(peer, source, connection):

@@ -1,4 +1,4 @@
-import { Agent, type IncomingMessage, type ServerResponse } from 'node:http'
+import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
 import { connect as connectTls } from 'node:tls'
 import {
@@ -10,16 +10,13 @@ import {
   requirePlainFraming,
 } from '../../channels/http-forward.ts'
 import { BerthError, messageOf } from '../../common/errors.ts'
-import { SECOND } from '../../common/limits.ts'
 import type { Caller } from '../../control/authority.ts'
 import type { PortSettings } from '../../control/store/sandboxes.ts'
 import type { Router } from '../../routing/router.ts'
 import { isGone } from '../responses.ts'
+import { PortPool } from './port-pool.ts'
 import { PortSocket } from './port-socket.ts'
 
-/** Below the 5 s after which many servers close an idle connection, so that the two rarely cross. */
-const IDLE = 2 * SECOND
-const IDLE_CONNECTIONS = 64
 const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS']
 
 /** An application may use the two common names for its own tokens, so those go only if the value is one of Berth's. */
@@ -35,21 +32,20 @@ export interface PortTarget {
 /** HTTP to service ports. */
 export class PortProxy {
   /** One for each sandbox, port and token, so a pooled connection never serves another's request. */
-  readonly #pools = new Map<string, { agent: Agent; used: boolean }>()
+  readonly #pools = new Map<string, PortPool>()
 
-  constructor(private readonly router: Router) {
-    setInterval(() => this.#closeIdle(), IDLE / 2).unref()
-  }
+  constructor(private readonly router: Router) {}
 
   async serve(request: IncomingMessage, response: ServerResponse, target: PortTarget): Promise<void> {
-    const { agent, headers, fresh } = await this.#prepare(request, target)
+    const { key, createConnection, headers } = await this.#prepare(request, target)
     if (isGone(response)) return
+    const agent = this.#poolFor(key, createConnection)
     try {
       await forwardRequest(request, response, { agent }, headers).catch((error) => {
         // A pooled connection may have died unnoticed. Only what changes nothing is sent twice.
         const isRepeatable = SAFE_METHODS.includes(request.method ?? '') && !hasBody(request)
         if (!error.reused || !isRepeatable || isGone(response)) throw error
-        return forwardRequest(request, response, fresh, headers)
+        return forwardRequest(request, response, { createConnection }, headers)
       })
     } catch (error) {
       throw explained(target, error)
@@ -57,38 +53,32 @@ export class PortProxy {
   }
 
   async upgrade(request: IncomingMessage, client: Duplex, target: PortTarget): Promise<void> {
-    const { fresh, headers } = await this.#prepare(request, target)
-    await forwardUpgrade(request, client, fresh, headers).catch((error) => Promise.reject(explained(target, error)))
+    const { createConnection, headers } = await this.#prepare(request, target)
+    await forwardUpgrade(request, client, { createConnection }, headers).catch((error) =>
+      Promise.reject(explained(target, error)),
+    )
   }
 
   async #prepare(request: IncomingMessage, { sandbox, port }: PortTarget) {
     requirePlainFraming(request)
-    const caller: Caller = { sandbox, token: String(request.headers['e2b-traffic-access-token'] ?? '') }
+    const token = String(request.headers['e2b-traffic-access-token'] ?? '')
     const args = { port, protocol: 'http' } as const
-    const { ports } = await this.router.screen(caller, 'joinPort', args)
+    const { ports } = await this.router.screen({ sandbox, token }, 'joinPort', args)
+    // Or a visitor to a public port could have a pool and a cached route for each token that it makes up.
+    const caller: Caller = { sandbox, token: ports?.isPrivate ? token : '' }
     const createConnection = () => {
       const socket = new PortSocket(this.router.open(caller, 'joinPort', args))
       // The capability has already established which server this is, and its certificate is rarely a real one.
       return ports?.https.includes(port) ? secured(socket) : socket
     }
-    const key = `${sandbox} ${port} ${caller.token}`
-    const pool = this.#pools.get(key) ?? {
-      agent: Object.assign(new Agent({ keepAlive: true, maxFreeSockets: IDLE_CONNECTIONS }), { createConnection }),
-      used: true,
-    }
-    pool.used = true
-    this.#pools.set(key, pool)
-    return { agent: pool.agent, fresh: { createConnection }, headers: headersFor(request, port, ports) }
+    return { key: `${sandbox} ${port} ${caller.token}`, createConnection, headers: headersFor(request, port, ports) }
   }
 
-  #closeIdle(): void {
-    for (const [key, pool] of this.#pools) {
-      if (!pool.used) {
-        for (const socket of Object.values(pool.agent.freeSockets).flat()) socket?.destroy()
-        if (Object.keys(pool.agent.sockets).length === 0) this.#pools.delete(key)
-      }
-      pool.used = false
-    }
+  #poolFor(key: string, connect: () => Duplex): PortPool {
+    const pool: PortPool =
+      this.#pools.get(key) ??
+      new PortPool(connect, (count) => (count > 0 ? this.#pools.set(key, pool) : this.#pools.delete(key)))
+    return pool
   }
 }
 

@@ -1,0 +1,43 @@
+import { Agent, type ClientRequest } from 'node:http'
+import type { Duplex } from 'node:stream'
+import { SECOND } from '../../common/limits.ts'
+
+/** Below the 5 s after which many servers close an idle connection, so that the two rarely cross. */
+const IDLE = 2 * SECOND
+const IDLE_CONNECTIONS = 64
+
+/** Connections to one port of one sandbox. `counted` learns how many there are whenever that changes. */
+export class PortPool extends Agent {
+  #count = 0
+  readonly #stopWatching = new WeakMap<Duplex, () => void>()
+
+  constructor(
+    private readonly connect: () => Duplex,
+    private readonly counted: (count: number) => void,
+  ) {
+    super({ keepAlive: true, maxFreeSockets: IDLE_CONNECTIONS })
+  }
+
+  override createConnection(): Duplex {
+    const socket = this.connect().on('close', () => this.counted(--this.#count))
+    this.counted(++this.#count)
+    return socket
+  }
+
+  /** An idle server has nothing to say. Its end would fail the next request, and its bytes would answer it. */
+  override keepSocketAlive(socket: Duplex): boolean {
+    const drop = () => socket.destroy()
+    const timer = setTimeout(drop, IDLE)
+    socket.on('data', drop).on('end', drop).resume()
+    this.#stopWatching.set(socket, () => {
+      clearTimeout(timer)
+      socket.off('data', drop).off('end', drop)
+    })
+    return socket.readable
+  }
+
+  override reuseSocket(socket: Duplex, request: ClientRequest): void {
+    this.#stopWatching.get(socket)?.()
+    super.reuseSocket(socket, request)
+  }
+}
