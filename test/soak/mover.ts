@@ -4,6 +4,7 @@ import { seededBytes } from '../support/seeded.ts'
 import { until } from '../support/until.ts'
 import { type Connection, Dropped } from './connection.ts'
 import { bodyOf, type Subject } from './subject.ts'
+import { Visitor } from './visitor.ts'
 
 const UPLOADED = '/files?path=/home/user/uploaded'
 const UPLOAD_BYTES = 256 * KiB
@@ -11,14 +12,16 @@ const PIECE = 4 * KiB
 const PIECE_EVERY_MS = 100
 const forever = { timeoutMs: 0, requestTimeoutMs: 0 }
 
-/** Moves a sandbox with an upload, a command and a terminal in flight, and compares every byte that they carry. */
+/** Moves a sandbox with an upload, a command, a terminal and a port in use, and compares every byte that they carry. */
 export class Mover {
   readonly #connection: Connection
+  readonly #visitor: Visitor
   #terminal: CommandHandle | undefined
   #screen = ''
 
   constructor(private readonly subject: Subject) {
     this.#connection = subject.connect()
+    this.#visitor = new Visitor(subject)
   }
 
   /** `seed` decides the bytes. */
@@ -41,6 +44,7 @@ export class Mover {
         await Promise.all([
           command.sendStdin(text, forever),
           sandbox.pty.sendInput(terminal.pid, Buffer.from(text), forever),
+          this.#visitor.send(text),
         ])
       }
 
@@ -57,6 +61,7 @@ export class Mover {
       tally.compare('a command', Buffer.from(typed), Buffer.from((await command.wait()).stdout))
       await sandbox.pty.sendInput(terminal.pid, Buffer.from('.'))
       tally.compare('a terminal', Buffer.from(typed), Buffer.from(await this.#readScreenUpTo('.')))
+      tally.compare('a WebSocket', Buffer.from(typed), await this.#visitor.echoed())
       if (await moved) tally.done.moves++
     } catch (error) {
       if (!(error instanceof Dropped)) tally.fault('dropped', error)
@@ -66,6 +71,7 @@ export class Mover {
 
   async close(): Promise<void> {
     this.#connection.close()
+    this.#visitor.close()
     const terminal = this.#terminal
     this.#terminal = undefined
     await terminal?.disconnect()

@@ -30,6 +30,7 @@ test("each of the soak's checks fails when what it looks for happens", async () 
     await subject.perform('reads', connection)
     await sandbox.files.remove(IDENTITY)
     await subject.perform('reads', connection)
+    await subject.stamp(2)
     // The first effect twice, and the second never. And a byte on the terminal that nobody typed.
     await sandbox.commands.run(`sed -i '1p; 2d' ${LEDGER}; echo -n x >/dev/pts/0`)
     await mover.move('second')

@@ -66,7 +66,7 @@ export class Tally {
       atLeast('operations', operations, plan.operations),
       atLeast('  not idempotent', done.appends + done.commands, plan.appends + plan.commands),
       atLeast('  commands', done.commands, plan.commands),
-      atLeast('moves under an upload, a command and a terminal', done.moves, plan.moves),
+      atLeast('moves under upload, command, terminal and port', done.moves, plan.moves),
       atLeast('stale routes presented', done.staleRoutes, plan.moves),
       ...Object.entries(faults).map(([kind, name]) => {
         const found = this.faults[kind as Fault]

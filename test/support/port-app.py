@@ -125,7 +125,8 @@ def serve_request(peer, source, connection):
     elif route == 'ticks':
         stream(peer, ticks(name))
     elif route == 'bytes':
-        blocks = (hashlib.shake_128(b'%d' % index).digest(1 << 20) for index in range(int(name)))
+        # Bytes that compress keep the sandbox's snapshots small.
+        blocks = ((b'%d,' % index * (1 << 19))[:1 << 20] for index in range(int(name)))
         stream(peer, blocks, b'application/octet-stream')
     elif route == 'files?path=':
         with open('/' + name, 'rb') as file:

@@ -31,8 +31,7 @@ export const script = (...steps: Step[]) => ({ 'x-script': JSON.stringify(steps)
 /** The hash of what `/bytes/MEBIBYTES` sends. */
 export function hashOfBytes(mebibytes: number): string {
   const hash = createHash('sha256')
-  for (let index = 0; index < mebibytes; index++)
-    hash.update(createHash('shake128', { outputLength: MiB }).update(String(index)).digest())
+  for (let index = 0; index < mebibytes; index++) hash.update(Buffer.alloc(MiB, `${index},`))
   return hash.digest('hex')
 }
 
