@@ -30,5 +30,7 @@ export interface Runtime {
   start(spec: GuestSpec): Promise<number>
   /** Writes memory and disk into a folder. The guest runs on afterwards, whether or not this succeeds. */
   checkpoint(site: Site, into: string): Promise<void>
+  /** What it said if it crashed. */
+  lastWords(site: Site): string | undefined
   diskUsed(site: Site): number
 }

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { readdirSync, statSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs'
 import { mkdir, readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
@@ -11,6 +11,7 @@ import { diskFolder, ociSpec } from './oci-spec.ts'
 import { dropEmptyWrites } from './state-file.ts'
 
 const COMMAND_DEADLINE = 10 * MINUTE
+const PANIC_LOG = 'panic.log'
 const KEPT_ERRORS = 4 * KiB
 
 /** Without directfs the sandbox runs as nobody, under a tighter system call filter. */
@@ -53,7 +54,14 @@ const APART = [
 
 async function runsc(site: Site, args: string[], transportFd?: number): Promise<void> {
   const program = join(site.build, 'runsc')
-  const line = [program, `--root=${join(site.folder, 'state')}`, ...(await flagsFor(program)), ...args, site.name]
+  const line = [
+    program,
+    `--root=${join(site.folder, 'state')}`,
+    `--panic-log=${join(site.folder, PANIC_LOG)}`,
+    ...(await flagsFor(program)),
+    ...args,
+    site.name,
+  ]
   const [command = '', ...rest] = transportFd === undefined ? line : [...APART, ...line]
   const child = spawn(command, rest, {
     // runsc changes the owner of what it hands the guest as stdio, so that must never be the host's /dev/null.
@@ -92,6 +100,11 @@ export const gvisor: Runtime = {
     // Without --leave-running, a failed checkpoint kills the guest.
     await runsc(site, ['checkpoint', '--compression=none', '--leave-running', `--image-path=${into}`])
     await dropEmptyWrites(join(into, 'checkpoint.img'))
+  },
+
+  lastWords({ folder }) {
+    const path = join(folder, PANIC_LOG)
+    return existsSync(path) ? /^(?:panic|fatal error): (.{1,300})/m.exec(readFileSync(path, 'latin1'))?.[1] : undefined
   },
 
   diskUsed({ folder }) {

@@ -127,7 +127,9 @@ export class LocalGuest implements Guest {
     if (!change) return undefined
     const exhausted = existsSync(this.cgroup.freezer.path) && this.cgroup.exhausted()
     if (exhausted === 'memory') return `it ran out of memory (${this.facts.resources.memoryMiB} MiB)`
-    return exhausted === 'tasks' ? 'it started too many processes' : `its runtime process ${change}`
+    if (exhausted === 'tasks') return 'it started too many processes'
+    const lastWords = this.runtime.lastWords(this.facts.site)
+    return `its runtime process ${change}${lastWords ? `: ${lastWords}` : ''}`
   }
 
   supervise(supervisor: Supervisor): void {
