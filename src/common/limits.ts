@@ -27,8 +27,8 @@ export const limits = {
   forks: 20,
   filesPerUpload: 100_000,
   fileMetadata: 16 * KiB,
-  /** What the edge collects from a guest for one answer: a listing, say. */
-  collectedReply: 128 * MiB,
+  /** What the edge holds whole for one sandbox at once: messages to it, and answers such as listings. */
+  heldPerSandbox: 128 * MiB,
   signedUrlCandidates: 20_000,
   signedUrlSearches: 64,
 
@@ -42,10 +42,13 @@ export const limits = {
   watcherEvents: 100_000,
 
   portConnections: 2048,
+  /** A sandbox may have one connection whose client is behind for each this much of its memory. */
+  memoryPerStalledConnection: 8 * MiB,
   outboundConnections: 256,
   lookupsAtOnce: 64,
   egressEntries: 1000,
   egressSettings: 256 * KiB,
+  secretsInRules: 50,
   secretsPerTenant: 10_000,
 
   eventsPerSandbox: 1000,

@@ -13,8 +13,9 @@ import type { Timeline } from './timeline.ts'
 
 const EXPIRE_EVERY = 250
 const SWEEP_EVERY = 2 * SECOND
-/** A pause on timeout that fails is tried again, and never turns into a kill. */
+/** A pause on timeout that fails is tried again, and never turns into a kill. A costly failure waits longer. */
 const RETRY_AFTER = 10 * SECOND
+const REST_PER_EFFORT = 20
 const EVACUATIONS_AT_ONCE = 4
 
 interface Dependencies {
@@ -89,10 +90,12 @@ export class Caretaker {
 
   #attend(id: SandboxId, action: () => Promise<unknown>): void {
     if (this.deps.lifecycle.isBusy(id) || this.#resting.has(id)) return
+    const started = this.deps.clock.uptime()
     action().catch((error) => {
       if (!this.#complain(id, error)) return
       this.#resting.add(id)
-      this.deps.clock.after(RETRY_AFTER, () => this.#resting.delete(id))
+      const effort = hasCode(error, 'unavailable') ? 0 : this.deps.clock.uptime() - started
+      this.deps.clock.after(Math.max(RETRY_AFTER, effort * REST_PER_EFFORT), () => this.#resting.delete(id))
     })
   }
 

@@ -8,7 +8,7 @@ import { isOnWorker } from './lifecycle/machine.ts'
 import type { Signer } from './signer.ts'
 import { findSandbox, type Sandbox } from './store/sandboxes.ts'
 import type { Database } from './store/schema.ts'
-import type { Vault } from './vault.ts'
+import { secretsNamedIn, type Vault } from './vault.ts'
 
 /** What a sandbox may reach, and with which credentials. */
 export interface EgressSettings {
@@ -44,10 +44,18 @@ export class Networks {
 
   /** Fails if a rule names a secret that the tenant does not have. */
   async seal(tenant: string, settings: EgressSettings): Promise<string> {
-    await this.#filled(tenant, Object.values(settings.rules).flatMap(Object.entries<string>), 'invalid_argument')
     const text = JSON.stringify(settings)
     if (text.length > limits.egressSettings)
       throw new BerthError('too_large', `the network options are over ${limits.egressSettings / KiB} KiB`)
+    if (secretsNamedIn(text).length > limits.secretsInRules) {
+      throw new BerthError('too_large', `the rules can refer to secrets ${limits.secretsInRules} times`)
+    }
+    const headers = Object.values(settings.rules).flatMap(Object.entries<string>)
+    await this.#filled(
+      tenant,
+      headers.filter(([, value]) => secretsNamedIn(value).length > 0),
+      'invalid_argument',
+    )
     return this.signer.seal(text, tenant)
   }
 

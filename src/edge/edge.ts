@@ -125,8 +125,15 @@ export function createEdge(parts: EdgeParts, tls: KeyPair | undefined): Server |
   }
 
   // A transfer or a quiet stream may take as long as it likes. Idle connections outlast every client's pool.
-  const patience = { requestTimeout: 0, keepAliveTimeout: 11 * MINUTE }
-  const options = { ...patience, maxHeaderSize: limits.headers, shouldUpgradeCallback: needsUpgrade }
+  const patience = { requestTimeout: 0, headersTimeout: MINUTE, keepAliveTimeout: 11 * MINUTE }
+  // Keepalives find a client that has vanished without a word, which would otherwise hold its streams for good.
+  const options = {
+    ...patience,
+    keepAlive: true,
+    keepAliveInitialDelay: MINUTE,
+    maxHeaderSize: limits.headers,
+    shouldUpgradeCallback: needsUpgrade,
+  }
   const server = tls ? Object.assign(createSecureServer({ ...tls, ...HTTP2 }), options) : createServer(options)
   const events: EventEmitter = server
   events.on('request', serve).on('upgrade', upgrade).on('clientError', refuseConnection)

@@ -1,21 +1,33 @@
 import type { IncomingMessage } from 'node:http'
 import { BerthError } from '../common/errors.ts'
 
-/** The whole body. One that is over `limit` is refused without being read to its end. */
-export function readBody(request: IncomingMessage, limit: number, tooLarge: string): Promise<Buffer> {
+/** The whole body. One that is over `limit` is refused without being read to its end, as is one that `hold` throws on. */
+export function readBody(
+  request: IncomingMessage,
+  limit: number,
+  tooLarge: string,
+  hold?: (bytes: number) => void,
+): Promise<Buffer> {
   return new Promise((resolve, reject) => {
-    const refuse = () => reject(new BerthError('too_large', tooLarge))
     const cutShort = () => reject(new BerthError('invalid_argument', 'the request was cut short'))
-    if (Number(request.headers['content-length']) > limit) return refuse()
+    if (Number(request.headers['content-length']) > limit) throw new BerthError('too_large', tooLarge)
     if (request.destroyed) return cutShort()
     const chunks: Buffer[] = []
     let length = 0
-    request.on('data', (chunk: Buffer) => {
-      length += chunk.length
-      if (length <= limit) chunks.push(chunk)
-      else refuse()
-    })
-    request.on('end', () => resolve(Buffer.concat(chunks)))
+    const take = (chunk: Buffer) => {
+      try {
+        length += chunk.length
+        if (length > limit) throw new BerthError('too_large', tooLarge)
+        hold?.(chunk.length)
+        chunks.push(chunk)
+      } catch (error) {
+        request.off('data', take)
+        chunks.length = 0
+        reject(error)
+      }
+    }
+    request.on('data', take)
+    request.on('end', () => resolve(Buffer.concat(chunks.splice(0))))
     // HTTP/2 has no error for a reset stream, and ends its body as if whole.
     request.on('error', cutShort).on('aborted', cutShort)
   })

@@ -1,5 +1,7 @@
 import { closeSync } from 'node:fs'
+import { totalmem } from 'node:os'
 import { BerthError, hasCode } from '../common/errors.ts'
+import { limits } from '../common/limits.ts'
 import { FAILED, readOrFail, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { connectToLoopback, endSending, isConnected, resetOnClose } from '../linux/tcp.ts'
 import type { Arguments } from '../wire/operations.ts'
@@ -9,6 +11,11 @@ import { scratch } from './scratch.ts'
 import { Writer } from './writer.ts'
 
 // The connection is made from inside, so it lives in the snapshot, and servers bound to localhost can be reached.
+
+/** Connections whose clients are behind, the one that has waited longest first. Each holds megabytes of the guest's. */
+const stalled = new Set<Stream>()
+const MAX_STALLED = totalmem() / limits.memoryPerStalledConnection
+const tooSlow = new BerthError('limit_reached', 'too many connections to this sandbox are not being read')
 
 async function dial(port: number, stream: Stream): Promise<number> {
   for (const version of [4, 6] as const) {
@@ -21,7 +28,7 @@ async function dial(port: number, stream: Stream): Promise<number> {
     }
     await new Promise<void>((resolve) => {
       whileWritable(fd, resolve)
-      stream.whenAborted(resolve)
+      stream.whenAborted(() => resolve())
     })
     whileWritable(fd, undefined)
     if (!stream.isAborted && isConnected(fd)) return fd
@@ -37,7 +44,12 @@ export async function joinPort({ port, protocol }: Arguments['joinPort'], stream
   let [reading, callerDone] = [true, false]
 
   const wasReset = () => new BerthError('bad_gateway', `the server on port ${port} reset the connection`)
-  const regulate = () => whileReadable(fd, reading && stream.backlog < 0 ? read : undefined)
+  const regulate = () => {
+    whileReadable(fd, reading && stream.backlog < 0 ? read : undefined)
+    stalled.delete(stream)
+    if (reading && stream.backlog >= 0 && stalled.add(stream).size > MAX_STALLED)
+      stalled.values().next().value?.abort(tooSlow)
+  }
   const read = () => {
     const length = readOrFail(fd, scratch)
     if (length === WOULD_BLOCK) return
@@ -68,13 +80,13 @@ export async function joinPort({ port, protocol }: Arguments['joinPort'], stream
     callerDone = true
     if (!stream.isAborted) endSending(fd)
   })
-  stream.whenAborted(() => {
+  stream.whenAborted((reason) => {
     if (!callerDone && reading) resetOnClose(fd)
     reading = false
     regulate()
     writer.discard()
     closeSync(fd)
-    resolve()
+    reject(reason)
   })
   await Promise.all([serverDone, callerEnded])
 }

@@ -82,7 +82,7 @@ export class StreamTable {
     entry.stream.acknowledged(offsetOf(frame))
     entry.stream.attach(this.sink, entry.channel)
     // Any frame tells the edge that the open arrived, which lets it raise its floor.
-    if (known || !this.#run(tagOf(frame), args, entry.stream)) entry.stream.grant()
+    if (known || !this.#run(tagOf(frame), args, entry)) entry.stream.grant()
   }
 
   /** The live stream of this name, or undefined if it is new. Throws if it may have run before. */
@@ -120,8 +120,10 @@ export class StreamTable {
   }
 
   /** Returns whether the operation has already answered. */
-  #run(code: number, args: unknown, stream: Stream): boolean {
-    const fail = (error: unknown) => stream.fail(toGuestError(error))
+  #run(code: number, args: unknown, entry: Entry): boolean {
+    const { stream } = entry
+    // A handler that has aborted its stream is dropping what it had queued, so its failure cannot follow that.
+    const fail = (error: unknown) => (stream.isAborted ? this.#cut(entry, error) : stream.fail(toGuestError(error)))
     try {
       const name = operationByCode.get(code)?.name
       if (!name) throw new BerthError('unimplemented', "this sandbox's agent is too old for that operation")
@@ -153,15 +155,16 @@ export class StreamTable {
     this.#unbind(entry)
     if (!entry.owner) return
     const { edge, number } = entry.owner
-    edge.live.delete(number)
-    if (number >= edge.floor) edge.finished.add(number)
+    if (edge.live.delete(number) && number >= edge.floor) edge.finished.add(number)
   }
 
   #releaseAll(edge: EdgeStreams): void {
-    for (const entry of edge.live.values()) {
-      if (entry.channel !== undefined) this.#abort(entry.channel, released)
-      this.#release(entry)
-    }
+    for (const entry of edge.live.values()) this.#cut(entry, released)
+  }
+
+  #cut(entry: Entry, reason: unknown): void {
+    if (entry.channel !== undefined) this.#abort(entry.channel, reason)
+    this.#release(entry)
   }
 
   #abort(channel: number, error: unknown): void {

@@ -12,7 +12,27 @@ export interface Credentials {
 const SYS_SETGROUPS = 116
 const SYS_SETRESUID = 117
 const SYS_SETRESGID = 119
+const SYS_CAPGET = 125
+const SYS_CAPSET = 126
+const CAP_SYS_ADMIN = 1 << 21
 const groupList = new Uint32Array(1024)
+
+/** The call's version and thread, and then two words each of the effective, permitted and inheritable sets. */
+const capabilities = Uint32Array.of(0x2008_0522, 0, 0, 0, 0, 0, 0, 0)
+const EFFECTIVE = 2
+/** Root can always start a command, if only to end a fork bomb. */
+let isLimited = false
+const capabilityCall = (call: number) =>
+  check(libc.syscall(call, ptr(capabilities), ptr(capabilities, 8), 0), 'capabilities')
+
+/** Bun starts threads whenever it likes, and aborts if it cannot. So only a spawn is held to the limit on processes. */
+function setExemption(isExempt: boolean): void {
+  const effective = capabilities[EFFECTIVE] as number
+  capabilities[EFFECTIVE] = isExempt
+    ? effective | (CAP_SYS_ADMIN & (capabilities[EFFECTIVE + 1] as number))
+    : effective & ~CAP_SYS_ADMIN
+  capabilityCall(SYS_CAPSET)
+}
 
 /**
  * Runs `work` with this thread alone acting as the user, so that what it opens and spawns is the user's own.
@@ -25,6 +45,9 @@ export function asUser<T>({ uid, gid, groups }: Credentials, work: () => T): T {
     check(libc.syscall(SYS_SETGROUPS, groups.length, ptr(groupList), 0), 'setgroups')
     check(libc.syscall(SYS_SETRESGID, gid, gid, gid), 'setresgid')
     check(libc.syscall(SYS_SETRESUID, uid, uid, 0), 'setresuid')
+    capabilityCall(SYS_CAPGET)
+    setExemption(true)
+    isLimited = uid !== 0
     return work()
   } finally {
     check(libc.syscall(SYS_SETRESUID, 0, 0, 0), 'setresuid')
@@ -72,7 +95,7 @@ function stringArray(strings: (string | Buffer)[]): Buffer {
   return block
 }
 
-/** Starts a program in a session of its own, with one exec and no helper. The caller reaps it. */
+/** Starts a program in a session of its own, with one exec and no helper. Call it inside `asUser`, and reap it. */
 export function spawnSession(program: Program): number {
   const attributes = Buffer.alloc(512)
   libc.posix_spawnattr_init(attributes)
@@ -88,7 +111,10 @@ export function spawnSession(program: Program): number {
     if (program.cwd) libc.posix_spawn_file_actions_addchdir_np(actions, cString(program.cwd))
     const pid = new Int32Array(1)
     const { path, argv, env } = program
-    const failure = libc.posix_spawn(pid, cString(path), actions, attributes, stringArray(argv), stringArray(env))
+    const [file, words, variables] = [cString(path), stringArray(argv), stringArray(env)]
+    setExemption(!isLimited)
+    const failure = libc.posix_spawn(pid, file, actions, attributes, words, variables)
+    setExemption(true)
     if (failure) throw systemError(`start ${path}`, failure)
     return pid[0] as number
   } finally {

@@ -28,8 +28,11 @@ export interface Runtime {
   readonly name: string
   /** Returns the PID of the process that holds the transport. It outlives the worker. */
   start(spec: GuestSpec): Promise<number>
-  /** Writes memory and disk into a folder. The guest runs on afterwards, whether or not this succeeds. */
-  checkpoint(site: Site, into: string): Promise<void>
+  /**
+   * Writes memory and disk into a folder. The guest runs on afterwards, whether or not this succeeds.
+   * With a doubt, the checkpoint must not be relied on until it has been seen to restore.
+   */
+  checkpoint(site: Site, into: string): Promise<{ doubt: string | undefined }>
   /** What it said if it crashed. */
   lastWords(site: Site): string | undefined
   diskUsed(site: Site): number

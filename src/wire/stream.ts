@@ -54,7 +54,7 @@ export class Stream {
   #readable: PromiseWithResolvers<StreamRecord> | undefined
 
   #aborted: Error | undefined
-  #onAbort: (() => void) | undefined
+  #onAbort: ((reason: Error) => void) | undefined
   /** Called whenever the other end grants credit. */
   onCredit: (() => void) | undefined
 
@@ -174,11 +174,11 @@ export class Stream {
     this.#unacknowledged = []
     this.#readable?.reject(reason)
     this.#writable?.reject(reason)
-    this.#onAbort?.()
+    this.#onAbort?.(reason)
   }
 
-  whenAborted(cleanUp: () => void): void {
-    if (this.#aborted) cleanUp()
+  whenAborted(cleanUp: (reason: Error) => void): void {
+    if (this.#aborted) cleanUp(this.#aborted)
     else this.#onAbort = cleanUp
   }
 

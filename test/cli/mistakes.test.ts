@@ -27,8 +27,8 @@ test.each([
   ['now', 'too many arguments'],
   ['--host 192.0.2.1', 'not a loopback address'],
   ['--host 127.0.0.1.1', 'not a loopback address'],
-  ['--host 192.0.2.1 --behind-proxy', 'pass --behind-proxy and --public-url'],
-  ['--host 192.0.2.1 --public-url https://berth.example.com', 'pass --behind-proxy and --public-url'],
+  ['--host 192.0.2.1 --behind-proxy', 'needs --public-url, and either'],
+  ['--host 192.0.2.1 --public-url https://berth.example.com', 'needs --public-url, and either'],
 ])('refuses `berth up %s` before it touches anything', async (flags, what) => {
   await expectMistake(up(...flags.split(' ')), what)
   expect(readdirSync(folder)).toEqual([])

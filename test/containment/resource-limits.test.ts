@@ -96,6 +96,9 @@ time.sleep(3000)`
     const handle = await python(sandbox, bomb, { background: true, user })
     expect(Number(await until(() => handle.stdout, { ms: 600_000 }))).toBeLessThanOrEqual(limits.processesPerUser)
     if (user === 'user') {
+      // Work enough that Bun wants more threads, which must not count against the user.
+      const envs = { LARGE: 'x'.repeat(100_000) }
+      for (let tries = 0; tries < 100; tries++) await failureOf(sandbox.commands.run('true', { ...LONG, envs }))
       expect((await failureOf(answers(sandbox)))?.message).toContain(`limit of ${limits.processesPerUser} processes`)
     }
     await answers(sandbox, 'root')

@@ -93,7 +93,7 @@ test("another site on an allowed domain's address is not allowed with it", async
 })
 
 test('a name that resolves to an address that the operator has not opened is closed, even if allowed', async () => {
-  await sandbox.updateNetwork({ allowOut: ['hidden.test', HIDDEN] })
+  await sandbox.updateNetwork({ allowOut: ['hidden.test', HIDDEN], denyOut: [EVERYTHING] })
   expect([await get('hidden.test'), await get(HIDDEN, 'hidden.test')]).toEqual(['no such name', 'reset'])
   expect(lab.queries).toContain('hidden.test')
   expect(lab.arrivals).toEqual([])
@@ -137,6 +137,7 @@ test('the policy reads back, and bad options are refused without changing it', a
     { allowOut: ['010.1.1.1'] },
     { denyOut: ['1.2.3.4/33'] },
     { allowOut: ['*'] },
+    { allowOut: ['a.test'] },
     { allowOut: ['https://a.test'] },
     { rules: { [A]: [] } },
     { rules: { 'a.test': [{ transform: { headers: { Host: 'b.test' } } }] } },

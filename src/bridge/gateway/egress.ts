@@ -129,13 +129,20 @@ export class Egress {
       const found = await this.#names.addressesOf(claimed)
       if (!found.includes(dialled)) address = found[0] ?? dialled
     }
-    await this.#lookUpSuspects(address)
+    const suspects = await this.#lookUpSuspects(address)
     if (policy !== this.#policy) return this.#locate(dialled, claimed)
-    return { address, names: this.#names.namesOf(address), claimed }
+    return { address, names: [...this.#names.namesOf(address), ...suspects], claimed }
   }
 
-  #lookUpSuspects(address: string): Promise<unknown> {
-    return Promise.allSettled(this.#policy.suspectsFor(address).map((name) => this.#names.addressesOf(name)))
+  /** The denied names that have this address. One that cannot be looked up might, and counts. */
+  async #lookUpSuspects(address: string): Promise<string[]> {
+    const has = (name: string) =>
+      this.#names.addressesOf(name).then(
+        (found) => found.includes(address),
+        () => true,
+      )
+    const suspects = this.#policy.suspectsFor(address).map(async (name) => ((await has(name)) ? [name] : []))
+    return (await Promise.all(suspects)).flat()
   }
 
   #review(connection: Connection): void {

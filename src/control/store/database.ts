@@ -1,11 +1,13 @@
 import { type SQLQueryBindings, Database as Sqlite } from 'bun:sqlite'
 import { Kysely, Migrator, SqliteDialect } from 'kysely'
-import { messageOf } from '../../common/errors.ts'
+import { hasCode, messageOf } from '../../common/errors.ts'
+import { MiB } from '../../common/limits.ts'
 import { migrations } from './migrations.ts'
 import type { Database, Schema } from './schema.ts'
 
 /** Bun's own cache holds 20, fewer than one move uses. */
 const STATEMENTS_KEPT = 500
+const RESERVE = 16 * MiB
 
 /** Opens or creates the database, and brings it up to this release's schema. */
 export async function openDatabase(path: string): Promise<Database> {
@@ -16,7 +18,21 @@ export async function openDatabase(path: string): Promise<Database> {
   )
   const db = new Kysely<Schema>({ dialect: dialectOver(sqlite) })
   await migrate(db)
+  reserveRoom(sqlite)
   return db
+}
+
+/**
+ * Grows the file and its log, and leaves the pages free for reuse. So when sandboxes fill the disk, leases can still
+ * be renewed and sandboxes deleted. If it is full already, the last start's reserve will have to do.
+ */
+function reserveRoom(sqlite: Sqlite): void {
+  try {
+    sqlite.run(`CREATE TABLE IF NOT EXISTS reserve AS SELECT zeroblob(${RESERVE}) AS room`)
+    sqlite.run('DROP TABLE reserve')
+  } catch (error) {
+    if (!hasCode(error, 'SQLITE_FULL')) throw error
+  }
 }
 
 export async function migrate(db: Database): Promise<void> {

@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import { parseRange } from '../../common/address-ranges.ts'
+import { BerthError } from '../../common/errors.ts'
 import { KiB, limits } from '../../common/limits.ts'
 import type { EgressSettings } from '../../control/networks.ts'
 import type { PortSettings } from '../../control/store/sandboxes.ts'
@@ -93,6 +94,9 @@ export const NetworkConfig = z.strictObject({
 
 export function egressSettings(options: Partial<z.infer<typeof NetworkUpdate>>): EgressSettings {
   const { allowOut = [], denyOut = [], rules = {}, egressProxy } = options
+  if (allowOut.length > 0 && denyOut.length === 0 && options.allow_internet_access !== false) {
+    throw new BerthError('invalid_argument', `allowOut restricts nothing by itself; add denyOut: ['${ALL_TRAFFIC}']`)
+  }
   const headersOf = (list: z.infer<typeof Rule>[]) =>
     Object.assign({}, ...list.map(({ transform }) => transform?.headers))
   const injecting = Object.entries(rules).filter(([, list]) => Object.keys(headersOf(list)).length > 0)

@@ -1,5 +1,5 @@
 import { Duplex } from 'node:stream'
-import { BerthError } from '../../common/errors.ts'
+import { BerthError, hasCode } from '../../common/errors.ts'
 import type { Operation } from '../../routing/operation.ts'
 import { Kind, readToEnd } from '../../wire/stream.ts'
 
@@ -14,6 +14,8 @@ export class PortSocket extends Duplex {
     super({ allowHalfOpen: true, readableHighWaterMark: 0 })
     this.connected = operation.next()
     this.connected.catch((error) => this.destroy(error))
+    // Its reader may never come back to hear of this.
+    operation.whenAborted((reason) => hasCode(reason, 'limit_reached') && this.destroy(reason))
   }
 
   override async _read(): Promise<void> {

@@ -8,7 +8,7 @@ import { KiB, MINUTE } from '../../common/limits.ts'
 import { run } from '../../common/run.ts'
 import type { GuestSpec, Runtime, Site } from '../runtime.ts'
 import { diskFolder, ociSpec } from './oci-spec.ts'
-import { dropEmptyWrites } from './state-file.ts'
+import { mendStateFile } from './state-file.ts'
 
 const COMMAND_DEADLINE = 10 * MINUTE
 const PANIC_LOG = 'panic.log'
@@ -99,7 +99,7 @@ export const gvisor: Runtime = {
   async checkpoint(site, into) {
     // Without --leave-running, a failed checkpoint kills the guest.
     await runsc(site, ['checkpoint', '--compression=none', '--leave-running', `--image-path=${into}`])
-    await dropEmptyWrites(join(into, 'checkpoint.img'))
+    return { doubt: await mendStateFile(join(into, 'checkpoint.img')) }
   },
 
   lastWords({ folder }) {

@@ -30,5 +30,6 @@ export class LocalNetwork implements GuestNetwork {
 
   close(): void {
     this.#serving?.then((stop) => stop()).catch(() => {})
+    this.#serving = undefined
   }
 }

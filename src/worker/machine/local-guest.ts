@@ -6,24 +6,25 @@ import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../common/limits.ts'
 import type { Cgroup } from '../../linux/cgroup.ts'
 import { systemClock } from '../../linux/clock.ts'
-import { type ProcessIdentity, processChange } from '../../linux/process-identity.ts'
-import { signal } from '../../linux/spawn.ts'
+import { processChange } from '../../linux/process-identity.ts'
 import type { PeerCredentials } from '../../linux/unix-sockets.ts'
-import type { Runtime, Site } from '../../runtimes/runtime.ts'
-import type { Pins } from '../../storage/manifest.ts'
+import type { Runtime } from '../../runtimes/runtime.ts'
+import type { Artifacts } from '../../storage/artifacts.ts'
 import type { SnapshotStore } from '../../storage/snapshot-store.ts'
-import type { Resources, Sample } from '../../wire/cluster-calls.ts'
+import type { Sample } from '../../wire/cluster-calls.ts'
 import type { Stream } from '../../wire/stream.ts'
 import type { Dialer } from '../egress/dialer.ts'
 import { LocalNetwork } from '../egress/guest-network.ts'
 import type { Guest, SaveRequest, Supervisor } from '../host.ts'
 import { connectToBridge } from './bridge-process.ts'
 import { DISK_FILE, receiveDisk, sendDisk } from './disk-archive.ts'
+import { type GuestFacts, killProcess } from './guest-folder.ts'
 import { MemoryGuard } from './memory-guard.ts'
-import { type Processes, verifyPath } from './verification.ts'
+import { RuntimeLaunch } from './runtime-launch.ts'
+import { verifyPath } from './verification.ts'
 
 const SAMPLE_EVERY = 5 * SECOND
-const SIGKILL = 9
+const CHECKPOINT_TRIES = 8
 const SAVE_PREFIX = 'save-'
 
 export const jailIn = (folder: string) => join(folder, 'bridge')
@@ -36,22 +37,10 @@ export async function removePartialSaves(folder: string): Promise<void> {
   }
 }
 
-export function killProcess(recorded: ProcessIdentity): void {
-  if (!processChange(recorded)) signal(recorded.pid, SIGKILL)
-}
-
 function isOnFullDisk(folder: string): boolean {
   if (!existsSync(folder)) return false
   const { bavail, bsize } = statfsSync(folder)
   return bavail * bsize < MiB
-}
-
-/** What a later worker process needs in order to adopt a guest. */
-export interface GuestFacts {
-  site: Site
-  resources: Resources
-  pins: Pins
-  processes: Processes
 }
 
 /** A guest on this machine. */
@@ -65,11 +54,9 @@ export class LocalGuest implements Guest {
   constructor(
     private readonly facts: GuestFacts,
     private readonly cgroup: Cgroup,
-    private readonly runtime: Runtime,
-    private readonly store: SnapshotStore,
-    dialer: Dialer,
+    private readonly parts: { runtime: Runtime; artifacts: Artifacts; store: SnapshotStore; dialer: Dialer },
   ) {
-    this.network = new LocalNetwork(dialer, jailIn(facts.site.folder), facts.processes.bridge.pid)
+    this.network = new LocalNetwork(parts.dialer, jailIn(facts.site.folder), facts.processes.bridge.pid)
     this.#memory = new MemoryGuard(cgroup, facts.resources.memoryMiB * MiB)
   }
 
@@ -90,7 +77,7 @@ export class LocalGuest implements Guest {
 
   async save({ snapshot, previous, exportDisk }: SaveRequest): Promise<string> {
     const { site, resources, pins } = this.facts
-    const saved = await this.store.digestOf(snapshot)
+    const saved = await this.parts.store.digestOf(snapshot)
     if (saved) return saved
     const folder = join(site.folder, SAVE_PREFIX + snapshot)
     const clear = () => rm(folder, { recursive: true, force: true })
@@ -98,11 +85,8 @@ export class LocalGuest implements Guest {
       await clear()
       await mkdir(folder)
       if (exportDisk) await receiveDisk(exportDisk(), join(folder, DISK_FILE), 2 * resources.diskMiB * MiB)
-      else {
-        if (this.#isAlone()) this.cgroup.setFrozen(false)
-        await this.#memory.whileSaving(() => this.runtime.checkpoint(site, folder))
-      }
-      return await this.store.save(snapshot, folder, pins, previous)
+      else await this.#checkpoint(folder)
+      return await this.parts.store.save(snapshot, folder, pins, previous)
     } catch (error) {
       // The runtime does not always say that this is why it failed.
       const isFull =
@@ -128,7 +112,7 @@ export class LocalGuest implements Guest {
     const exhausted = existsSync(this.cgroup.freezer.path) && this.cgroup.exhausted()
     if (exhausted === 'memory') return `it ran out of memory (${this.facts.resources.memoryMiB} MiB)`
     if (exhausted === 'tasks') return 'it started too many processes'
-    const lastWords = this.runtime.lastWords(this.facts.site)
+    const lastWords = this.parts.runtime.lastWords(this.facts.site)
     return `its runtime process ${change}${lastWords ? `: ${lastWords}` : ''}`
   }
 
@@ -141,7 +125,7 @@ export class LocalGuest implements Guest {
       const now = { at: Date.now(), cpu: this.cgroup.cpuMilliseconds() }
       const { held, cache } = this.cgroup.memory()
       const cpuPercent = (100 * (now.cpu - last.cpu)) / Math.max(now.at - last.at, 100) / this.facts.resources.cpus
-      const diskBytes = this.runtime.diskUsed(this.facts.site)
+      const diskBytes = this.parts.runtime.diskUsed(this.facts.site)
       this.#samples.push({ at: now.at, cpuPercent, memoryBytes: held, cacheBytes: cache, diskBytes })
       if (this.#samples.length > limits.metricSamples) this.#samples.shift()
       last = now
@@ -160,6 +144,21 @@ export class LocalGuest implements Guest {
     this.#stopSampling?.()
     this.cgroup.kill()
     this.killBridge()
+  }
+
+  /** A checkpoint that will not restore must never be acknowledged. The guest runs on between tries, and may move on. */
+  async #checkpoint(folder: string): Promise<void> {
+    const { site, pins, resources } = this.facts
+    if (this.#isAlone()) this.cgroup.setFrozen(false)
+    for (let tries = 1; ; tries++) {
+      const { doubt } = await this.#memory.whileSaving(() => this.parts.runtime.checkpoint(site, folder))
+      if (!doubt || (await new RuntimeLaunch(this.parts, `${site.folder}.trial`, pins, resources).canRestore(folder)))
+        return
+      if (tries === CHECKPOINT_TRIES)
+        throw new BerthError('wrong_state', `the sandbox cannot be saved just now: ${doubt}`)
+      await rm(folder, { recursive: true })
+      await mkdir(folder)
+    }
   }
 
   /** While there is a bridge, the freezer is the bridge's to work. */

@@ -1,33 +1,27 @@
-import { randomBytes } from 'node:crypto'
-import { closeSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
+import { closeSync, mkdirSync, readFileSync } from 'node:fs'
 import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
-import { limits, MiB } from '../../common/limits.ts'
-import { IMAGE_FILE } from '../../images/image.ts'
-import { Cgroup, type CgroupLocation, locateCgroup } from '../../linux/cgroup.ts'
+import { MiB } from '../../common/limits.ts'
+import { Cgroup } from '../../linux/cgroup.ts'
 import { identify } from '../../linux/process-identity.ts'
 import { socketPair } from '../../linux/unix-sockets.ts'
 import type { Runtime } from '../../runtimes/runtime.ts'
 import type { Artifacts } from '../../storage/artifacts.ts'
-import { readIfPresent } from '../../storage/durable-files.ts'
 import type { Pins } from '../../storage/manifest.ts'
 import type { SnapshotStore } from '../../storage/snapshot-store.ts'
 import type { Launch, Resident } from '../../wire/cluster-calls.ts'
 import type { Dialer } from '../egress/dialer.ts'
 import type { Guest, Host } from '../host.ts'
 import { type BridgeProgram, startBridge } from './bridge-process.ts'
-import { type GuestFacts, jailIn, killProcess, LocalGuest, removePartialSaves, restoreFolderIn } from './local-guest.ts'
-import { MemoryGuard } from './memory-guard.ts'
+import { readNote, removeGuestFolder, writeNote } from './guest-folder.ts'
+import { jailIn, LocalGuest, removePartialSaves, restoreFolderIn } from './local-guest.ts'
 import { SpareNamespace } from './network-namespace.ts'
+import { RuntimeLaunch } from './runtime-launch.ts'
 
-/** gVisor uses a few host tasks for each guest process. This is a backstop behind the guest's own limit. */
-const HOST_TASKS = limits.processesPerUser * 16
 const SPARE_MEMORY = 256 * MiB
-const FACTS_FILE = 'guest.json'
-
-/** The cgroup is noted before it exists, so that whatever a crash leaves can be found. */
-type Note = { cgroup: CgroupLocation; guest?: GuestFacts }
+/** The flags that programs use. The rest come and go with the kernel and microcode, and would strand snapshots. */
+const INSTRUCTIONS = /^(s?sse|avx|amx|fma|f16c|bmi|v?aes|v?pclmul|sha_ni|popcnt|movbe|adx|rdrand|rdseed|xsave|gfni|abm)/
 
 export interface LocalHostParts {
   /** Holds a folder for each generation. */
@@ -55,7 +49,7 @@ export class LocalHost implements Host {
   }
 
   async start(launch: Launch): Promise<Guest> {
-    const { artifacts, runtime, store } = this.parts
+    const { store } = this.parts
     const { sandbox, generation, resources, snapshot } = launch
     if (Number(procField('meminfo', /^MemAvailable:\s*(\d+)/m)) * 1024 < SPARE_MEMORY) {
       throw new BerthError('unavailable', 'the worker is out of memory')
@@ -63,18 +57,11 @@ export class LocalHost implements Host {
     const manifest = snapshot && (await store.manifest(snapshot))
     const pins = manifest && snapshot.memory ? this.#restorable(manifest.pins) : this.#currentPins(launch.image)
     const folder = join(this.parts.folder, nameOf(launch))
-    const name = `berth-${randomBytes(8).toString('hex')}`
-    const site = { name, folder, build: artifacts.folder(pins.runtime.build, 'runtime') }
-    const imageFile = join(artifacts.folder(pins.image, 'image'), IMAGE_FILE)
-    const agentFolder = artifacts.folder(pins.agent, 'agent')
+    const runtime = new RuntimeLaunch(this.parts, folder, pins, resources)
+    const { site, cgroup } = runtime
     const restoreFolder = restoreFolderIn(folder)
-
-    await mkdir(restoreFolder, { recursive: true })
-    const cgroup = new Cgroup(locateCgroup(name))
-    writeNote(folder, { cgroup: cgroup.location })
-    const memoryBytes = resources.memoryMiB * MiB
-    cgroup.create({ memoryBytes, cpus: resources.cpus, tasks: HOST_TASKS })
-
+    await runtime.prepare()
+    await mkdir(restoreFolder)
     using network = await this.#namespaces.take()
 
     // If a step fails, closing these ends the bridge, and the manager's clean-up kills the rest.
@@ -82,17 +69,7 @@ export class LocalHost implements Host {
     const startRuntime = async () => {
       if (manifest) await store.load(snapshot.id, manifest, restoreFolder)
       const restoreFrom = snapshot?.memory ? restoreFolder : undefined
-      const spec = {
-        ...site,
-        cgroupPath: cgroup.location.path,
-        networkPath: network.path,
-        imageFile,
-        agentFolder,
-        resources,
-        transportFd,
-        restoreFrom,
-      }
-      const pid = await new MemoryGuard(cgroup, memoryBytes).whileStarting(runtime.start(spec))
+      const pid = await runtime.start({ transportFd, networkPath: network.path, restoreFrom })
       if (restoreFrom) rm(restoreFrom, { recursive: true, force: true }).catch(() => {})
       return pid
     }
@@ -107,7 +84,7 @@ export class LocalHost implements Host {
     const processes = { runtime: identityOf(started[0], 'runtime'), bridge: identityOf(started[1], 'bridge') }
     const guest = { site, resources, pins, processes }
     writeNote(folder, { cgroup: cgroup.location, guest })
-    return new LocalGuest(guest, cgroup, runtime, store, this.parts.dialer)
+    return new LocalGuest(guest, cgroup, this.parts)
   }
 
   async adopt(wanted: Resident[]): Promise<Map<string, Guest>> {
@@ -116,20 +93,17 @@ export class LocalHost implements Host {
     for (const name of await readdir(this.parts.folder)) {
       const folder = join(this.parts.folder, name)
       const [sandbox, note] = [sandboxes.get(name), await readNote(folder)]
-      if (!sandbox || !note?.guest) await remove(folder)
+      if (!sandbox || !note?.guest) await removeGuestFolder(folder)
       else {
         await removePartialSaves(folder)
-        guests.set(
-          sandbox,
-          new LocalGuest(note.guest, new Cgroup(note.cgroup), this.parts.runtime, this.parts.store, this.parts.dialer),
-        )
+        guests.set(sandbox, new LocalGuest(note.guest, new Cgroup(note.cgroup), this.parts))
       }
     }
     return guests
   }
 
   destroy(resident: Resident): Promise<void> {
-    return remove(join(this.parts.folder, nameOf(resident)))
+    return removeGuestFolder(join(this.parts.folder, nameOf(resident)))
   }
 
   #currentPins(image: string): Pins {
@@ -138,7 +112,7 @@ export class LocalHost implements Host {
       image,
       agent: builds.agent,
       runtime: { name: runtime.name, build: builds.runtime },
-      cpuFeatures: this.#cpuFeatures,
+      cpuFeatures: this.#cpuFeatures.filter((feature) => INSTRUCTIONS.test(feature)),
     }
   }
 
@@ -157,23 +131,4 @@ function identityOf(started: PromiseSettledResult<number>, what: string) {
   const identity = identify(started.value)
   if (!identity) throw new Error(`the ${what} process ended as soon as it started`)
   return identity
-}
-
-function writeNote(folder: string, note: Note): void {
-  const path = join(folder, FACTS_FILE)
-  writeFileSync(`${path}.new`, JSON.stringify(note))
-  renameSync(`${path}.new`, path)
-}
-
-async function readNote(folder: string): Promise<Note | undefined> {
-  const text = await readIfPresent(join(folder, FACTS_FILE))
-  // A power cut can leave it empty, and leaves nothing else to find.
-  return text?.length ? JSON.parse(text.toString()) : undefined
-}
-
-async function remove(folder: string): Promise<void> {
-  const note = await readNote(folder)
-  if (note?.guest) killProcess(note.guest.processes.bridge)
-  if (note) await new Cgroup(note.cgroup).destroy()
-  await rm(folder, { recursive: true, force: true, maxRetries: 3 })
 }

@@ -56,7 +56,10 @@ export function unary<T>(
   handle: (request: T, exchange: Exchange) => Promise<object>,
 ): Method {
   const serve = async (exchange: Exchange) => {
-    const request = decode(schema, await readBody(exchange.request, limits.rpcMessage, TOO_LARGE))
+    const request = decode(
+      schema,
+      await readBody(exchange.request, limits.rpcMessage, TOO_LARGE, (bytes) => exchange.hold(bytes)),
+    )
     sendJson(exchange.response, 200, await handle(request, exchange))
   }
   return { operation, contentType: 'application/json', serve }
@@ -64,11 +67,17 @@ export function unary<T>(
 
 /** A streamed request's messages. */
 export async function* messagesOf<T>(exchange: Exchange, schema: z.ZodType<T>): AsyncGenerator<T> {
-  const body = exchange.request.iterator({ destroyOnReturn: false })
+  async function* body() {
+    for await (const chunk of exchange.request.iterator({ destroyOnReturn: false })) {
+      exchange.hold(chunk.length)
+      yield chunk
+    }
+  }
   try {
-    for await (const { flags, data } of transformSplitEnvelope(limits.rpcMessage)(body)) {
+    for await (const { flags, data } of transformSplitEnvelope(limits.rpcMessage)(body())) {
       if (flags !== 0) throw new BerthError('unsupported_media', 'compressed messages are not supported')
       yield decode(schema, Buffer.from(data.buffer, data.byteOffset, data.length))
+      exchange.release()
     }
   } catch (error) {
     throw error instanceof BerthError ? error : new BerthError('invalid_argument', toBerthError(error).message)

@@ -5,7 +5,7 @@ import { Entry, FileEvent, WatcherCreated } from '../../../wire/guest-messages.t
 import { readToEnd } from '../../../wire/stream.ts'
 import { withoutNul } from '../requests.ts'
 import { type Method, serverStreaming, unary, userOf } from './connect.ts'
-import { checked, collect, type Exchange, messageIn } from './exchange.ts'
+import { checked, type Exchange, messageIn } from './exchange.ts'
 
 // E2B's `filesystem.Filesystem` service, in the JSON form of its messages.
 
@@ -68,7 +68,7 @@ export const filesystemService: Record<string, Method> = {
   ),
 
   ListDir: unary('listDirectory', z.object({ path, depth: z.uint32().default(1) }), async (request, exchange) => ({
-    entries: (await collect(exchange.open('listDirectory', asUser(request, exchange)), Entry)).map(entryView),
+    entries: (await exchange.collect(exchange.open('listDirectory', asUser(request, exchange)), Entry)).map(entryView),
   })),
 
   WatchDir: serverStreaming('watch', Watch, async (request, exchange, answer) => {
@@ -85,7 +85,7 @@ export const filesystemService: Record<string, Method> = {
   })),
 
   GetWatcherEvents: unary('drainWatcher', Watcher, async ({ watcherId }, exchange) => ({
-    events: (await collect(exchange.open('drainWatcher', { id: watcherId }), FileEvent)).map(eventView),
+    events: (await exchange.collect(exchange.open('drainWatcher', { id: watcherId }), FileEvent)).map(eventView),
   })),
 
   RemoveWatcher: unary('removeWatcher', Watcher, ({ watcherId }, exchange) =>

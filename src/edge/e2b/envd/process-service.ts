@@ -16,7 +16,7 @@ import {
   unary,
   userOf,
 } from './connect.ts'
-import { checked, collect, messageIn } from './exchange.ts'
+import { checked, messageIn } from './exchange.ts'
 
 // E2B's `process.Process` service, in the JSON form of its messages.
 
@@ -121,7 +121,7 @@ export const processService: Record<string, Method> = {
   }),
 
   List: unary('listProcesses', z.object({}), async (_, exchange) => {
-    const processes = await collect(exchange.open('listProcesses', {}), ProcessInfo)
+    const processes = await exchange.collect(exchange.open('listProcesses', {}), ProcessInfo)
     return { processes: processes.map(({ pid, tag, command }) => ({ pid, tag, config: command })) }
   }),
 

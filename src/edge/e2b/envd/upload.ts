@@ -8,7 +8,7 @@ import type { Operation } from '../../../routing/operation.ts'
 import { WrittenFile } from '../../../wire/guest-messages.ts'
 import { Kind } from '../../../wire/stream.ts'
 import { sendJson } from '../../responses.ts'
-import { collect, type Exchange } from './exchange.ts'
+import type { Exchange } from './exchange.ts'
 
 const METADATA_HEADER = 'x-metadata-'
 /** What Linux's bound on an attribute's name leaves after the prefix. */
@@ -28,12 +28,15 @@ function metadataOf({ request }: Exchange): Record<string, string> {
 }
 
 /** The body, decoded. A failure of the request fails this too, but not the other way round: an answer is still due. */
-function bodyOf({ request }: Exchange): Readable {
+function bodyOf({ request, response }: Exchange): Readable {
   const encoding = request.headers['content-encoding']?.toLowerCase() ?? 'identity'
   if (encoding === 'identity') return request
   if (encoding !== 'gzip')
     throw new BerthError('unsupported_media', `the content encoding ${encoding} is not supported`)
   const gunzip = createGunzip({ chunkSize: limits.recordPayload })
+  // It can fail after its reader has let go, and an error with no listener ends the process.
+  gunzip.on('error', () => {})
+  response.on('close', () => gunzip.destroy())
   return request.on('error', (error) => gunzip.destroy(error)).pipe(gunzip)
 }
 
@@ -94,7 +97,7 @@ export async function upload(exchange: Exchange, { path, user }: { path?: string
         : new BerthError('invalid_argument', `the upload is broken: ${messageOf(error)}`)
     }
   }
-  const [written] = await Promise.all([collect(operation, WrittenFile), send()])
+  const [written] = await Promise.all([exchange.collect(operation, WrittenFile), send()])
   const labels = Object.keys(metadata).length > 0 ? metadata : undefined
   const views = written.map(({ path }) => ({ name: basename(path), path, type: 'file', metadata: labels }))
   sendJson(exchange.response, 200, views)

@@ -1,0 +1,48 @@
+import { renameSync, writeFileSync } from 'node:fs'
+import { rm } from 'node:fs/promises'
+import { join } from 'node:path'
+import { Cgroup, type CgroupLocation } from '../../linux/cgroup.ts'
+import { type ProcessIdentity, processChange } from '../../linux/process-identity.ts'
+import { signal } from '../../linux/spawn.ts'
+import type { Site } from '../../runtimes/runtime.ts'
+import { readIfPresent } from '../../storage/durable-files.ts'
+import type { Pins } from '../../storage/manifest.ts'
+import type { Resources } from '../../wire/cluster-calls.ts'
+import type { Processes } from './verification.ts'
+
+const FACTS_FILE = 'guest.json'
+const SIGKILL = 9
+
+export function killProcess(recorded: ProcessIdentity): void {
+  if (!processChange(recorded)) signal(recorded.pid, SIGKILL)
+}
+
+/** What a later worker process needs in order to adopt a guest. */
+export interface GuestFacts {
+  site: Site
+  resources: Resources
+  pins: Pins
+  processes: Processes
+}
+
+/** The cgroup is noted before it exists, so that whatever a crash leaves can be found. */
+type Note = { cgroup: CgroupLocation; guest?: GuestFacts }
+
+export function writeNote(folder: string, note: Note): void {
+  const path = join(folder, FACTS_FILE)
+  writeFileSync(`${path}.new`, JSON.stringify(note))
+  renameSync(`${path}.new`, path)
+}
+
+export async function readNote(folder: string): Promise<Note | undefined> {
+  const text = await readIfPresent(join(folder, FACTS_FILE))
+  // A power cut can leave it empty, and leaves nothing else to find.
+  return text?.length ? JSON.parse(text.toString()) : undefined
+}
+
+export async function removeGuestFolder(folder: string): Promise<void> {
+  const note = await readNote(folder)
+  if (note?.guest) killProcess(note.guest.processes.bridge)
+  if (note) await new Cgroup(note.cgroup).destroy()
+  await rm(folder, { recursive: true, force: true, maxRetries: 3 })
+}
