@@ -1,7 +1,9 @@
 import type { Socket } from 'node:net'
+import { descriptorOf, widenSocket } from '../linux/unix-sockets.ts'
 import { batched } from '../wire/batch.ts'
 import { encodeFrame, type Frame, FrameParser, FrameType, tagOf, typeOf } from '../wire/frame.ts'
 import type { Link } from '../wire/link.ts'
+import { countTraffic } from '../wire/spent-buffers.ts'
 
 const LATER_MS = 5
 const PING_ANSWER = 1
@@ -27,6 +29,8 @@ export class SocketLink implements Link {
     private readonly options = { hostile: false },
   ) {
     this.#parser = this.#newParser()
+    // TCP sizes its own buffers.
+    socket.once('data', () => socket.remotePort || widenSocket(descriptorOf(socket)))
     socket.on('data', (chunk: Buffer) => this.#read(chunk))
     socket.on('error', (error) => this.close(error))
     for (const event of ['end', 'close']) socket.on(event, () => this.close(new Error('the connection was closed')))
@@ -95,6 +99,7 @@ export class SocketLink implements Link {
 
   #read(chunk: Buffer): void {
     this.#heard = true
+    countTraffic(chunk.length)
     try {
       const bytes = this.filter ? this.filter(chunk) : chunk
       if (bytes) this.#parser.push(bytes)
@@ -105,6 +110,9 @@ export class SocketLink implements Link {
 
   readonly #flush = (): void => {
     this.#flushing = false
-    for (const bytes of batched(this.#pending.splice(0))) this.socket.write(bytes)
+    for (const bytes of batched(this.#pending.splice(0))) {
+      this.socket.write(bytes)
+      countTraffic(bytes.length)
+    }
   }
 }

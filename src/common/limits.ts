@@ -42,6 +42,8 @@ export const limits = {
   watcherEvents: 100_000,
 
   portConnections: 2048,
+  /** What the agent keeps unacknowledged for all of them together, beyond a quarter of a window each. */
+  portWindows: 8 * MiB,
   /** A sandbox may have one connection whose client is behind for each this much of its memory. */
   memoryPerStalledConnection: 8 * MiB,
   outboundConnections: 256,

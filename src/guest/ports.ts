@@ -5,7 +5,7 @@ import { limits } from '../common/limits.ts'
 import { FAILED, readOrFail, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { connectToLoopback, endSending, isConnected, resetOnClose } from '../linux/tcp.ts'
 import type { Arguments } from '../wire/operations.ts'
-import { Kind, readToEnd, type Stream } from '../wire/stream.ts'
+import { ACKNOWLEDGE_EVERY, Kind, readToEnd, type Stream } from '../wire/stream.ts'
 import { whileReadable, whileWritable } from './loop.ts'
 import { scratch } from './scratch.ts'
 import { Writer } from './writer.ts'
@@ -16,6 +16,16 @@ import { Writer } from './writer.ts'
 const stalled = new Set<Stream>()
 const MAX_STALLED = totalmem() / limits.memoryPerStalledConnection
 const tooSlow = new BerthError('limit_reached', 'too many connections to this sandbox are not being read')
+
+let connections = 0
+/** The least that always earns an acknowledgement. */
+const SMALLEST_WINDOW = ACKNOWLEDGE_EVERY
+
+/** How much more a connection may read. Many share what a few would each have. */
+function roomIn(stream: Stream): number {
+  const window = Math.min(Math.max(limits.portWindows / connections, SMALLEST_WINDOW), limits.streamWindow)
+  return Math.floor(window - limits.streamWindow - stream.backlog)
+}
 
 async function dial(port: number, stream: Stream): Promise<number> {
   for (const version of [4, 6] as const) {
@@ -39,19 +49,20 @@ async function dial(port: number, stream: Stream): Promise<number> {
 
 export async function joinPort({ port, protocol }: Arguments['joinPort'], stream: Stream): Promise<void> {
   const fd = await dial(port, stream)
+  connections++
   const writer = new Writer(fd)
   const { promise: serverDone, resolve, reject } = Promise.withResolvers<void>()
   let [reading, callerDone] = [true, false]
 
   const wasReset = () => new BerthError('bad_gateway', `the server on port ${port} reset the connection`)
   const regulate = () => {
-    whileReadable(fd, reading && stream.backlog < 0 ? read : undefined)
+    whileReadable(fd, reading && roomIn(stream) > 0 ? read : undefined)
     stalled.delete(stream)
-    if (reading && stream.backlog >= 0 && stalled.add(stream).size > MAX_STALLED)
+    if (reading && roomIn(stream) <= 0 && stalled.add(stream).size > MAX_STALLED)
       stalled.values().next().value?.abort(tooSlow)
   }
   const read = () => {
-    const length = readOrFail(fd, scratch)
+    const length = readOrFail(fd, scratch.subarray(0, Math.max(roomIn(stream), 4096)))
     if (length === WOULD_BLOCK) return
     if (length > 0) stream.write(Kind.bytes, scratch.subarray(0, length))
     else {
@@ -84,6 +95,7 @@ export async function joinPort({ port, protocol }: Arguments['joinPort'], stream
     if (!callerDone && reading) resetOnClose(fd)
     reading = false
     regulate()
+    connections--
     writer.discard()
     closeSync(fd)
     reject(reason)

@@ -1,21 +1,18 @@
-import { MiB } from '../common/limits.ts'
 import { readSome, setNonBlocking, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { batched } from '../wire/batch.ts'
 import { type Frame, FrameParser, FrameType, typeOf } from '../wire/frame.ts'
 import type { FrameSink } from '../wire/link.ts'
+import { countTraffic } from '../wire/spent-buffers.ts'
 import { syncAnswer } from '../wire/sync.ts'
 import { after, whileReadable } from './loop.ts'
 import { scratch } from './scratch.ts'
 import { Writer } from './writer.ts'
 
 const RETRY_MS = 10
-/** Bun lets spent buffers pile up by the hundred megabytes, and here they are the user's memory. */
-const COLLECT_EVERY = 16 * MiB
 
 /** The agent's end of the socket to its bridge. A restore puts a new socket behind the same descriptor. */
 export class Transport implements FrameSink {
   #pending: Frame[] = []
-  #carried = 0
   readonly #writer: Writer
   readonly #parser = new FrameParser((frame) => this.#receive(frame))
   onFrame: (frame: Frame) => void = () => {}
@@ -30,14 +27,11 @@ export class Transport implements FrameSink {
 
   send(frame: Frame): void {
     this.#pending.push(frame)
-    this.#carried += frame.length
+    countTraffic(frame.length)
   }
 
   flush(): void {
     for (const bytes of batched(this.#pending.splice(0))) this.#writer.write(bytes)
-    if (this.#carried < COLLECT_EVERY) return
-    this.#carried = 0
-    Bun.gc(true)
   }
 
   readonly #read = (): void => {
@@ -53,7 +47,7 @@ export class Transport implements FrameSink {
   }
 
   #receive(frame: Frame): void {
-    this.#carried += frame.length
+    countTraffic(frame.length)
     if (typeOf(frame) !== FrameType.sync) this.onFrame(frame)
     else {
       this.#reset()

@@ -1,13 +1,14 @@
 import { closeSync } from 'node:fs'
 import type { Socket } from 'node:net'
 import { constants } from 'node:os'
+import { limits } from '../common/limits.ts'
 import { check, errno, libc, O_CLOEXEC, O_NONBLOCK, systemError } from './libc.ts'
 import { descriptorOf, SOCK_STREAM, SOL_SOCKET } from './unix-sockets.ts'
 
 const [AF_INET, AF_INET6] = [2, 10]
 const [SOL_IP, SO_ORIGINAL_DST] = [0, 80]
 const [IPPROTO_TCP, TCP_NODELAY] = [6, 1]
-const [SO_ERROR, SO_LINGER] = [4, 13]
+const [SO_ERROR, SO_RCVBUF, SO_LINGER] = [4, 8, 13]
 const SHUT_WR = 1
 
 /** Where a connection was going before the kernel redirected it here. */
@@ -27,6 +28,7 @@ export function connectToLoopback(version: 4 | 6, port: number): number {
   else address[23] = 1
   const fd = check(libc.socket(family, SOCK_STREAM | O_CLOEXEC | O_NONBLOCK, 0), 'socket')
   libc.setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, Int32Array.of(1), 4)
+  libc.setsockopt(fd, SOL_SOCKET, SO_RCVBUF, Int32Array.of(limits.recordPayload), 4)
   const failure = libc.connect(fd, address, address.length) < 0 ? errno() : 0
   if (failure === 0 || failure === constants.errno.EINPROGRESS) return fd
   closeSync(fd)

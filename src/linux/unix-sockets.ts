@@ -1,10 +1,12 @@
 import { closeSync, readSync, writeSync } from 'node:fs'
 import type { Socket } from 'node:net'
+import { limits } from '../common/limits.ts'
 import { check, libc, O_CLOEXEC, systemError } from './libc.ts'
 
 export const AF_UNIX = 1
 export const SOCK_STREAM = 1
 export const SOL_SOCKET = 1
+const SO_SNDBUF = 7
 const SO_PEERCRED = 17
 
 export interface PeerCredentials {
@@ -24,9 +26,15 @@ export function peerCredentials(socket: Socket): PeerCredentials {
   return { pid: ucred[0] as number, uid: ucred[1] as number }
 }
 
+/** By default a Unix socket holds less than one large frame, so every such write would be split and copied. */
+export function widenSocket(fd: number): void {
+  libc.setsockopt(fd, SOL_SOCKET, SO_SNDBUF, Int32Array.of(limits.streamWindow), 4)
+}
+
 export function socketPair(): [number, number] {
   const fds = new Int32Array(2)
   check(libc.socketpair(AF_UNIX, SOCK_STREAM | O_CLOEXEC, 0, fds), 'socketpair')
+  for (const fd of fds) widenSocket(fd)
   return [fds[0] as number, fds[1] as number]
 }
 
