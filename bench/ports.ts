@@ -26,7 +26,8 @@ export async function* ports(target: Target): AsyncGenerator<Row> {
     const server = await sandbox.commands.run('python3 server.py', { background: true, timeoutMs: 0 })
     await until(() => server.stdout)
     const headers = {
-      ...{ 'e2b-sandbox-id': sandbox.sandboxId, 'e2b-sandbox-port': `${PORT}` },
+      'e2b-sandbox-id': sandbox.sandboxId,
+      'e2b-sandbox-port': `${PORT}`,
       'e2b-traffic-access-token': sandbox.trafficAccessToken ?? '',
     }
     const get = async (size: number) => {

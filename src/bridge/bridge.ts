@@ -37,8 +37,11 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
   const ask = (method: keyof ManagerCalls) => (request?: unknown) =>
     (manager?.rpc.call(method, request) ?? Promise.reject(new Error('no manager is connected'))) as Promise<never>
   const toManager: ManagerCalls = {
-    ...{ violation: ask('violation'), resolve: ask('resolve'), injection: ask('injection') },
-    ...{ trustedRoots: ask('trustedRoots'), decided: ask('decided') },
+    violation: ask('violation'),
+    resolve: ask('resolve'),
+    injection: ask('injection'),
+    trustedRoots: ask('trustedRoots'),
+    decided: ask('decided'),
   }
   const setFrozen = (frozen: boolean) =>
     void writeSync(BRIDGE_FREEZER_FD, frozen ? config.freezer.freeze : config.freezer.thaw, 0)

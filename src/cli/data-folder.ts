@@ -73,8 +73,11 @@ export class DataFolder {
   /** All four addresses are set, or a client would dial E2B's own. */
   writeEnv(url: URL, apiKey: string): Promise<void> {
     const variables = {
-      ...{ E2B_API_URL: url.origin, E2B_SANDBOX_URL: url.origin, E2B_VOLUME_API_URL: url.origin },
-      ...{ E2B_DOMAIN: sandboxDomain(url), E2B_API_KEY: apiKey },
+      E2B_API_URL: url.origin,
+      E2B_SANDBOX_URL: url.origin,
+      E2B_VOLUME_API_URL: url.origin,
+      E2B_DOMAIN: sandboxDomain(url),
+      E2B_API_KEY: apiKey,
     }
     const lines = Object.entries(variables).map(([name, value]) => `export ${name}=${value}\n`)
     return replaceFile(this.envFile, lines.join(''))

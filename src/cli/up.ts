@@ -56,8 +56,15 @@ export async function up(options: UpOptions): Promise<void> {
 
   const { host, port, publicUrl, clusterListen, privatePorts, cpus, memoryMib, diskMib } = options
   const config: ControlConfig = {
-    ...{ dataDir: data.root, host, port, publicUrl, clusterListen, privatePorts },
-    ...{ leaseMs: options.leaseSeconds * SECOND, localWorkers: options.workers, operatorKeyHash: hashApiKey(apiKey) },
+    dataDir: data.root,
+    host,
+    port,
+    publicUrl,
+    clusterListen,
+    privatePorts,
+    leaseMs: options.leaseSeconds * SECOND,
+    localWorkers: options.workers,
+    operatorKeyHash: hashApiKey(apiKey),
     base: { image: builds.image, resources: { cpus, memoryMiB: memoryMib, diskMiB: diskMib } },
   }
   const wrapper = ['unshare', '--mount', '--propagation=slave', '--']

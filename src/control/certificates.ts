@@ -28,7 +28,10 @@ export async function generatePeerKey(): Promise<{ key: string; publicKey: strin
 export async function generateAuthority(name = 'Berth cluster'): Promise<AuthorityKeys> {
   const keys = await newKeys()
   const certificate = await x509.X509CertificateGenerator.createSelfSigned({
-    ...{ name: `CN=${name}`, keys, signingAlgorithm: ALGORITHM, ...validity(20 * YEAR) },
+    name: `CN=${name}`,
+    keys,
+    signingAlgorithm: ALGORITHM,
+    ...validity(20 * YEAR),
     extensions: [
       new x509.BasicConstraintsExtension(true, 0, true),
       new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
@@ -42,7 +45,10 @@ async function issue(authority: AuthorityKeys, name: string, publicKey: string, 
   const issuer = new x509.X509Certificate(authority.cert)
   const secret = x509.PemConverter.decodeFirst(authority.key)
   const certificate = await x509.X509CertificateGenerator.create({
-    ...{ subject: 'O=Berth', issuer: issuer.subject, signingAlgorithm: ALGORITHM, ...validity(lifeMs) },
+    subject: 'O=Berth',
+    issuer: issuer.subject,
+    signingAlgorithm: ALGORITHM,
+    ...validity(lifeMs),
     signingKey: await crypto.subtle.importKey('pkcs8', secret, ALGORITHM, false, ['sign']),
     publicKey: new x509.PublicKey(publicKey),
     extensions: [

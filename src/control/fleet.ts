@@ -125,7 +125,11 @@ export class Fleet {
           .execute()
       }
       const row = {
-        ...{ id, boot, address, runtime, slots },
+        id,
+        boot,
+        address,
+        runtime,
+        slots,
         placement_json: JSON.stringify(placement),
         lease_ends: Math.ceil(Math.max(known?.leaseEnds ?? 0, now + this.leaseMs)),
         draining: Number(known?.draining === true && boot === known.placement.boot),

@@ -20,8 +20,12 @@ const PLACEHOLDER = /\$\{e2b\.secrets\.([^{}]+)\}/g
 export const secretsNamedIn = (text: string) => [...text.matchAll(PLACEHOLDER)].map(([, name = '']) => name)
 
 const infoOf = (row: Selectable<Schema['secrets']>): SecretInfo => ({
-  ...{ id: row.id, name: row.name, version: row.version, metadata: JSON.parse(row.metadata_json) },
-  ...{ createdAt: row.created_at, updatedAt: row.updated_at },
+  id: row.id,
+  name: row.name,
+  version: row.version,
+  metadata: JSON.parse(row.metadata_json),
+  createdAt: row.created_at,
+  updatedAt: row.updated_at,
 })
 
 /** Tenants' secrets, encrypted at rest. */
@@ -53,7 +57,8 @@ export class Vault {
           created_at: now,
           updated_at: now,
         },
-        ...{ sealed: this.signer.seal(value, tenant), metadata_json: JSON.stringify(metadata) },
+        sealed: this.signer.seal(value, tenant),
+        metadata_json: JSON.stringify(metadata),
       })
       .onConflict((conflict) => conflict.doNothing())
       .returningAll()

@@ -47,9 +47,14 @@ export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys)
 
   const workers = async () =>
     (await fleet.list()).map((worker) => ({
-      ...{ id: worker.id, runtime: worker.runtime, substrate: worker.placement.substrate, address: worker.address },
+      id: worker.id,
+      runtime: worker.runtime,
+      substrate: worker.placement.substrate,
+      address: worker.address,
       state: !fleet.isLive(worker) ? 'unreachable' : worker.draining ? 'draining' : 'ready',
-      ...{ boot: worker.placement.boot, sandboxes: worker.sandboxes, slots: worker.slots },
+      boot: worker.placement.boot,
+      sandboxes: worker.sandboxes,
+      slots: worker.slots,
       leaseEndsAt: new Date(worker.leaseEnds),
     }))
 

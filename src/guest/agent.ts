@@ -60,8 +60,18 @@ export function runAgent(transportFd: number): never {
     signalProcess: ({ process, signal }) => processes.signal(process, signal),
     resizeTerminal: ({ process, size }) => processes.alive(process).resize(size),
 
-    ...{ readFile, writeFiles, stat, listDirectory, makeDirectory, move, remove },
-    ...{ watch, createWatcher, drainWatcher, removeWatcher, joinPort },
+    readFile,
+    writeFiles,
+    stat,
+    listDirectory,
+    makeDirectory,
+    move,
+    remove,
+    watch,
+    createWatcher,
+    drainWatcher,
+    removeWatcher,
+    joinPort,
   })
 
   transport.onFrame = (frame) => streams.receive(frame)

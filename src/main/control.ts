@@ -105,7 +105,10 @@ async function start(
   const hasHeardEnough = () => control.joined.size >= Math.max(config.localWorkers, 1) || clock.uptime() > patienceEnds
   const edge = createEdge(
     {
-      ...{ control, router, clusterAuthority, log },
+      control,
+      router,
+      clusterAuthority,
+      log,
       domain: () => sandboxDomain(config.publicUrl ? new URL(config.publicUrl) : listeningUrl(config.host, port)),
       isReady: async () => hasHeardEnough() && Boolean(await control.fleet.choose({})),
     },

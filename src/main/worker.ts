@@ -68,7 +68,11 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
   }
 
   worker = await startWorker({
-    ...{ slots, clock, log, runtime: gvisor.name, snapshots: store },
+    slots,
+    clock,
+    log,
+    runtime: gvisor.name,
+    snapshots: store,
     placement: { worker: id, boot: await nextBoot(join(folder, 'boot')), substrate: 'direct' },
     host: new LocalHost({
       folder: join(folder, 'executions'),

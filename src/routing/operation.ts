@@ -170,7 +170,10 @@ export class Operation extends Stream {
     const stops = [watch(this.caller.sandbox as SandboxId, changed.resolve), clock.after(LOOK_AGAIN, changed.resolve)]
     try {
       const selection = await cache.resolve({
-        ...{ caller: this.caller, scope: this.scope, previous: this.#selection, refused: this.#refusedBy },
+        caller: this.caller,
+        scope: this.scope,
+        previous: this.#selection,
+        refused: this.#refusedBy,
         // A stream that a pause cut off must not undo that pause.
         mayWake: this.#maybeDelivered === 0,
       })

@@ -29,7 +29,10 @@ export class Router {
     const cache = new RouteCache(control.authority, clock)
     const live = new Set<Operation>()
     this.#routing = {
-      ...{ edge, clock, cache, live },
+      edge,
+      clock,
+      cache,
+      live,
       links: new LinkPool(dialWorker, (link) => new WorkerChannels(link)),
       numbers: new StreamNumbers(),
       watch: (sandbox, changed) => control.ledger.watch(sandbox, changed),

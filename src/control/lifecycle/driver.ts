@@ -114,8 +114,12 @@ export class Driver {
     try {
       if (!this.fleet.isLive(worker)) throw new BerthError('unavailable', `worker ${worker.id} is unreachable`)
       await (await this.fleet.call(worker)).launch({
-        ...{ sandbox: id, generation: state.generation, boot: worker.placement.boot },
-        ...{ image: spec.image, resources: spec.resources, snapshot: state.snapshot },
+        sandbox: id,
+        generation: state.generation,
+        boot: worker.placement.boot,
+        image: spec.image,
+        resources: spec.resources,
+        snapshot: state.snapshot,
       })
     } catch (error) {
       const reason = noteSetback(error, setbacks)

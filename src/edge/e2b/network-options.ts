@@ -123,7 +123,8 @@ export function networkView({ allow, deny, rules, proxy }: EgressSettings, ports
       denyOut: deny.length > 0 ? deny : undefined,
       rules: ruleViews.length > 0 ? Object.fromEntries(ruleViews) : undefined,
       egressProxy: proxy && {
-        ...{ address: `${proxy.host}:${proxy.port}`, username: proxy.username },
+        address: `${proxy.host}:${proxy.port}`,
+        username: proxy.username,
         tls: proxy.tls && { enabled: true, serverName: proxy.tls.serverName },
       },
       allowPublicTraffic: !ports.isPrivate,

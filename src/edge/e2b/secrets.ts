@@ -16,8 +16,12 @@ const NewSecret = Update.extend({
 })
 
 const secretView = ({ id, name, version, metadata, createdAt, updatedAt }: SecretInfo) => ({
-  ...{ secretID: id, name, currentVersion: version, metadata },
-  ...{ createdAt: new Date(createdAt), updatedAt: new Date(updatedAt) },
+  secretID: id,
+  name,
+  currentVersion: version,
+  metadata,
+  createdAt: new Date(createdAt),
+  updatedAt: new Date(updatedAt),
 })
 
 /** E2B's `/secrets`. A value can be written, and never read back. */
