@@ -8,6 +8,7 @@ import { KiB } from '../../src/common/limits.ts'
 import { Secrets } from '../../src/control/signer.ts'
 import { asUser } from '../../src/linux/spawn.ts'
 import { BRIDGE_SOCKET, BRIDGE_UID_BASE } from '../../src/wire/bridge-calls.ts'
+import { GUEST_ADDRESS, UPLINK_SOCKET } from '../../src/wire/egress.ts'
 import { jailIn } from '../../src/worker/machine/local-guest.ts'
 import { type GuestNote, Server } from '../support/server.ts'
 
@@ -49,16 +50,17 @@ test('each bridge has a uid of its own, and no privilege, in every thread', () =
   for (const pid of guests.map(bridgeOf)) expect(credentialsOf(pid)).toEqual(unprivileged(BRIDGE_UID_BASE + pid))
 })
 
-test('each bridge has a network namespace of its own, with no way out', () => {
+test('each bridge has a network namespace of its own, with a route to its guest and no other', () => {
   const pids = [process.pid, ...guests.map(bridgeOf)]
   expect(new Set(pids.map((pid) => readlinkSync(`/proc/${pid}/ns/net`))).size).toBe(3)
   const routes = readFileSync(`/proc/${bridgeOf(guests[0])}/net/route`, 'utf8')
-  expect(routes.trim().split('\n').slice(1)).toEqual([])
+  const guest = Buffer.from(GUEST_ADDRESS.split('.').map(Number)).reverse().toString('hex').toUpperCase()
+  expect(routes.trim().split('\n').slice(1)).toEqual([expect.stringMatching(`^gateway\t${guest}\t.*\tFFFFFFFF\t`)])
 })
 
-test('a bridge sees no file but its socket, and holds none of the data folder open', () => {
+test('a bridge sees no file but two sockets, and holds none of the data folder open', () => {
   const pid = bridgeOf(guests[0])
-  expect(readdirSync(`/proc/${pid}/root`)).toEqual([BRIDGE_SOCKET])
+  expect(readdirSync(`/proc/${pid}/root`).sort()).toEqual([BRIDGE_SOCKET, UPLINK_SOCKET])
   const held = readdirSync(`/proc/${pid}/fd`).map((fd) => readlinkSync(`/proc/${pid}/fd/${fd}`))
   expect(held.filter((path) => path.startsWith(server.dataDir))).toEqual([])
 })
