@@ -47,6 +47,8 @@ export const limits = {
   /** A sandbox may have one connection whose client is behind for each this much of its memory. */
   memoryPerStalledConnection: 8 * MiB,
   outboundConnections: 256,
+  /** Above all that a bridge's other limits let it hold. */
+  bridgeMemory: 1024 * MiB,
   lookupsAtOnce: 64,
   egressEntries: 1000,
   egressSettings: 256 * KiB,

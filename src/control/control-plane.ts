@@ -10,6 +10,7 @@ import { Rpc } from '../wire/rpc.ts'
 import { ApiKeys } from './api-keys.ts'
 import { Authority } from './authority.ts'
 import { Caretaker } from './caretaker.ts'
+import { ClusterAddresses } from './cluster-addresses.ts'
 import { Fleet } from './fleet.ts'
 import { Ledger } from './lifecycle/ledger.ts'
 import { Lifecycle } from './lifecycle/lifecycle.ts'
@@ -29,6 +30,7 @@ export interface ControlParts {
   privatePorts?: boolean
   leaseMs: number
   dialWorker: DialWorker
+  ownAddresses(): string[]
   newId(): string
   clock: Clock
   log: Log
@@ -49,6 +51,7 @@ export function createControlPlane(parts: ControlParts) {
   const timeline = new Timeline(db, clock)
   const authority = new Authority({ ...parts, apiKeys, fleet, lifecycle })
   const caretaker = new Caretaker({ ...parts, lifecycle, snapshots, fleet, timeline })
+  const addresses = new ClusterAddresses(db, clock, parts.ownAddresses)
   /** The workers that this process has heard from. */
   const joined = new Set<WorkerId>()
 
@@ -67,6 +70,7 @@ export function createControlPlane(parts: ControlParts) {
       return {
         leaseMs,
         keys: signer.bundle,
+        cluster: await addresses.changedFrom(renewal.machine.clusterDigest),
         placed: placed.map(({ sandbox, generation }) => ({ sandbox, generation })),
       }
     },

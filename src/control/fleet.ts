@@ -110,7 +110,7 @@ export class Fleet {
    * Extends the lease and reads what it covers, in one transaction. So a rollback either comes first and is left
    * out of the answer, or comes after and sees a live lease.
    */
-  renew({ placement, address, runtime, slots }: Renewal) {
+  renew({ placement, address, runtime, slots, machine }: Renewal) {
     const { worker: id, boot } = placement
     return this.db.transaction().execute(async (tx) => {
       const known = await this.find(id, tx)
@@ -130,6 +130,7 @@ export class Fleet {
         address,
         runtime,
         slots,
+        machine_json: JSON.stringify(machine.addresses),
         placement_json: JSON.stringify(placement),
         lease_ends: Math.ceil(Math.max(known?.leaseEnds ?? 0, now + this.leaseMs)),
         draining: Number(known?.draining === true && boot === known.placement.boot),

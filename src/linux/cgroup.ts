@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs'
 import { writeFile } from 'node:fs/promises'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { hasCode } from '../common/errors.ts'
 import { signal } from './spawn.ts'
@@ -58,24 +58,38 @@ export class Cgroup {
     this.#v1 = location.version === 1
   }
 
-  create(limits: { memoryBytes: number; cpus: number; tasks: number }): void {
-    if (!this.#v1)
-      writeFileSync(join(ROOT, 'cgroup.subtree_control'), V2_CONTROLLERS.map((name) => `+${name}`).join(' '))
+  child(name: string): Cgroup {
+    return this.#related((path) => join(path, name))
+  }
+
+  parent(): Cgroup {
+    return this.#related(dirname)
+  }
+
+  create({ cpus, tasks, memoryBytes }: { cpus: number; tasks?: number; memoryBytes?: number }): this {
+    const enable = V2_CONTROLLERS.map((name) => `+${name}`).join(' ')
+    if (!this.#v1) writeFileSync(this.#path('memory', '../cgroup.subtree_control'), enable)
     for (const controller of V1_CONTROLLERS) mkdirSync(this.#path(controller, ''), { recursive: true })
-    const quota = limits.cpus * CPU_PERIOD_US
-    this.#write('pids', 'pids.max', limits.tasks)
-    if (this.#v1) {
-      this.#write('cpu', 'cpu.cfs_period_us', CPU_PERIOD_US)
-      this.#write('cpu', 'cpu.cfs_quota_us', quota)
-      this.#write('memory', 'memory.limit_in_bytes', limits.memoryBytes)
-      this.#write('memory', 'memory.swappiness', 0)
-      // At the ceiling, tasks wait. The kernel's killer would take the whole sandbox, not the culprit in it.
-      this.#write('memory', 'memory.oom_control', 1)
-    } else {
-      this.#write('cpu', 'cpu.max', `${quota} ${CPU_PERIOD_US}`)
-      this.#write('memory', 'memory.max', limits.memoryBytes)
-      if (existsSync(this.#path('memory', 'memory.swap.max'))) this.#write('memory', 'memory.swap.max', 0)
-    }
+    const quota = cpus * CPU_PERIOD_US
+    if (this.#v1) this.#write('cpu', 'cpu.cfs_quota_us', quota)
+    else this.#write('cpu', 'cpu.max', `${quota} ${CPU_PERIOD_US}`)
+    if (tasks) this.#write('pids', 'pids.max', tasks)
+    if (!memoryBytes) return this
+    this.#write('memory', this.#v1 ? 'memory.limit_in_bytes' : 'memory.max', memoryBytes)
+    const swap = this.#v1 ? 'memory.swappiness' : 'memory.swap.max'
+    if (existsSync(this.#path('memory', swap))) this.#write('memory', swap, 0)
+    return this
+  }
+
+  /** At the ceiling, tasks wait instead of being killed. Version 2 does that anyway, in `setMemoryCeiling`. */
+  spareFromKiller(): void {
+    if (this.#v1) this.#write('memory', 'memory.oom_control', 1)
+  }
+
+  /** Put before a command, this has it start in the cgroup. */
+  get entry(): string[] {
+    const folders = new Set(V1_CONTROLLERS.map((controller) => this.#path(controller, 'cgroup.procs')))
+    return ['sh', '-ec', 'until [ "$1" = -- ]; do echo 0 >"$1"; shift; done; shift; exec "$@"', '-', ...folders, '--']
   }
 
   /** Where allocation stalls. Lowering it reclaims memory, which takes time, and fails if too much is in use. */
@@ -143,6 +157,12 @@ export class Cgroup {
         await sleep(Math.min(2 + attempt, 100))
       }
     }
+  }
+
+  #related(to: (path: string) => string): Cgroup {
+    const { version, path, folders } = this.location
+    const moved = Object.entries(folders).map(([controller, folder]) => [controller, to(folder)])
+    return new Cgroup({ version, path: to(path), folders: Object.fromEntries(moved) })
   }
 
   #path(controller: string, file: string): string {

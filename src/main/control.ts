@@ -3,6 +3,7 @@ import { mkdirSync } from 'node:fs'
 import type { AddressInfo } from 'node:net'
 import { join } from 'node:path'
 import { ClusterNetwork, CONTROL_ADDRESS, CONTROL_UID } from '../channels/cluster-network.ts'
+import { ownAddresses } from '../channels/own-addresses.ts'
 import { SocketFolder } from '../channels/socket-folder.ts'
 import { runAsChild } from '../cli/child.ts'
 import { DataFolder, listeningUrl, sandboxDomain } from '../cli/data-folder.ts'
@@ -95,7 +96,7 @@ async function start(
   }
 
   const parts = { db, edge: identity, signer, leaseMs: config.leaseMs, dialWorker, newId: randomId, clock, log }
-  const control = createControlPlane({ ...parts, guestAuthority, privatePorts: config.privatePorts })
+  const control = createControlPlane({ ...parts, guestAuthority, ownAddresses, privatePorts: config.privatePorts })
   const router = new Router(control, parts)
   await control.apiKeys.register(config.operatorKeyHash, FIRST_TENANT, true)
   await control.templates.installBase({ ...config.base, env: {} }, clock.now())

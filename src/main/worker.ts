@@ -1,8 +1,8 @@
 import { lookup } from 'node:dns/promises'
 import { mkdirSync, readFileSync } from 'node:fs'
-import { networkInterfaces } from 'node:os'
 import { join } from 'node:path'
 import { ClusterNetwork, CONTROL_ADDRESS } from '../channels/cluster-network.ts'
+import { ownAddresses } from '../channels/own-addresses.ts'
 import { SocketFolder } from '../channels/socket-folder.ts'
 import { runAsChild } from '../cli/child.ts'
 import { DataFolder } from '../cli/data-folder.ts'
@@ -30,22 +30,11 @@ async function exit(code: number): Promise<void> {
   process.exit(code)
 }
 
-async function createDialer(
-  { egress, network }: WorkerConfig,
-  { upstreamProxy, trustedRoots }: WorkerSecrets,
-): Promise<Dialer> {
-  const control = network
-    ? await lookup(new URL(`tls://${network.control}`).hostname.replace(/^\[|\]$/g, ''), { all: true })
-    : []
-  // Asked for each connection, as a machine's addresses can change.
-  const own = () => [...control, ...Object.values(networkInterfaces()).flat()].flatMap((entry) => entry?.address ?? [])
-  const closed = new ClosedRanges(egress.opened, own)
-  return new Dialer({
-    closed,
-    dnsServers: egress.dnsServers,
-    upstreamProxy: URL.parse(upstreamProxy ?? '') ?? undefined,
-    trustedRoots,
-  })
+/** Its machine's addresses, and those at which it finds the control plane, which may be a load balancer's. */
+async function closedRanges({ egress, network }: WorkerConfig): Promise<ClosedRanges> {
+  const host = network && new URL(`tls://${network.control}`).hostname.replace(/^\[|\]$/g, '')
+  const control = (host ? await lookup(host, { all: true }) : []).map(({ address }) => address)
+  return new ClosedRanges(egress.opened, () => [...control, ...ownAddresses()])
 }
 
 async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void> {
@@ -61,7 +50,13 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
   const network = new ClusterNetwork({ role: 'worker', worker: id }, new SocketFolder(data.sockets), credentials)
   const artifacts = new Artifacts(data.artifacts)
   const store = new SnapshotStore(data.snapshots)
-  const dialer = await createDialer(config, secrets)
+  const closed = await closedRanges(config)
+  const dialer = new Dialer({
+    closed,
+    dnsServers: config.egress.dnsServers,
+    upstreamProxy: URL.parse(secrets.upstreamProxy ?? '') ?? undefined,
+    trustedRoots: secrets.trustedRoots,
+  })
   const bridge = {
     bun: join(artifacts.folder(builds.bun, 'Bun'), 'bun'),
     script: join(artifacts.folder(builds.bridge, 'bridge'), 'bridge.js'),
@@ -73,6 +68,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
     log,
     runtime: gvisor.name,
     snapshots: store,
+    closed,
     placement: { worker: id, boot: await nextBoot(join(folder, 'boot')), substrate: 'direct' },
     host: new LocalHost({
       folder: join(folder, 'executions'),

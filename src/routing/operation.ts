@@ -79,6 +79,11 @@ export class Operation extends Stream {
     else void this.#seek()
   }
 
+  /** Whether it is waiting for an execution, as it does through a move or until a pause ends it. */
+  get isStalled(): boolean {
+    return !this.#path
+  }
+
   /** Lets the agent release the stream. Work that it started, such as a command, goes on. */
   close(reason: Error = closedByCaller): void {
     if (!this.routing.live.delete(this)) return

@@ -104,6 +104,8 @@ export const Renewal = z.object({
   address: z.string().max(300),
   runtime: z.string().max(30),
   slots: counter,
+  /** Its machine's addresses, and the digest of the cluster's as it last heard them. */
+  machine: z.object({ addresses: z.array(z.string().max(45)), clusterDigest: z.string() }),
   /** The generations that it holds in good health. */
   well: z.array(Resident),
   notices: z.array(
@@ -121,6 +123,8 @@ export const LeaseGrant = z.object({
   /** Every generation that is placed on the worker. The lease covers no other. */
   placed: z.array(Resident),
   keys: KeyBundle,
+  /** The addresses of all Berth's machines, which no sandbox may reach. Sent only when they have changed. */
+  cluster: z.object({ addresses: strings, digest: z.string() }).optional(),
 })
 export type LeaseGrant = z.infer<typeof LeaseGrant>
 

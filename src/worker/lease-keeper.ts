@@ -7,6 +7,7 @@ import { type ControlService, controlCalls, type Renewal } from '../wire/cluster
 import { client } from '../wire/contract.ts'
 import type { Link } from '../wire/link.ts'
 import { Rpc } from '../wire/rpc.ts'
+import type { ClosedRanges } from './egress/closed-ranges.ts'
 import type { SandboxManager } from './manager.ts'
 
 const RENEWALS_PER_LEASE = 3
@@ -18,6 +19,7 @@ interface Dependencies {
   dialControl(): Promise<Link>
   manager: SandboxManager
   verifier: Verifier
+  closed: Pick<ClosedRanges, 'ownAddresses' | 'setCluster'>
   clock: Clock
   log: Log
 }
@@ -30,6 +32,7 @@ export class LeaseKeeper {
   #cancelNext: Cancel | undefined
   #state: 'idle' | 'due' | 'renewing' | 'stopped' = 'idle'
   #again = false
+  #clusterDigest = ''
 
   constructor(private readonly deps: Dependencies) {
     deps.manager.onAlarm = () => this.renewSoon()
@@ -66,15 +69,20 @@ export class LeaseKeeper {
 
   /** Returns how long to wait before the next one. */
   async #renew(): Promise<number> {
-    const { self, manager, verifier, clock, log } = this.deps
+    const { self, manager, verifier, closed, clock, log } = this.deps
     try {
       const control = await this.#connect()
       const { granted, ...report } = manager.report()
+      const machine = { addresses: closed.ownAddresses(), clusterDigest: this.#clusterDigest }
       // Counted from the sending, so that however late the answer, the lease ends here first.
       const sent = clock.uptime()
       const late = () => new BerthError('no_answer', 'the control plane did not answer')
-      const grant = await within(clock, this.#interval, control.renew({ ...self, ...report }), late)
+      const grant = await within(clock, this.#interval, control.renew({ ...self, ...report, machine }), late)
       verifier.install(grant.keys)
+      if (grant.cluster) {
+        closed.setCluster(grant.cluster.addresses)
+        this.#clusterDigest = grant.cluster.digest
+      }
       granted(grant.placed, sent + grant.leaseMs)
       this.#failures = 0
       this.#interval = grant.leaseMs / RENEWALS_PER_LEASE

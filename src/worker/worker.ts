@@ -6,6 +6,7 @@ import type { SnapshotStore } from '../storage/snapshot-store.ts'
 import type { WorkerService } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import { Admission } from './admission.ts'
+import type { ClosedRanges } from './egress/closed-ranges.ts'
 import type { Host } from './host.ts'
 import { LeaseKeeper } from './lease-keeper.ts'
 import { SandboxManager } from './manager.ts'
@@ -20,6 +21,7 @@ export interface WorkerParts {
   slots: number
   host: Host
   records: RecordStore
+  closed: Pick<ClosedRanges, 'ownAddresses' | 'setCluster'>
   snapshots: Pick<SnapshotStore, 'list' | 'drop'>
   /** Returns the address at which the control process can reach this worker. */
   listen(accept: (link: Link, edge: EdgeIdentity) => void): Promise<string>

@@ -1,9 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'bun:test'
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
 import { NotEnoughSpaceError, type Sandbox } from 'e2b'
 import { limits, MiB } from '../../src/common/limits.ts'
-import { Cgroup } from '../../src/linux/cgroup.ts'
+import { GATEWAY_ADDRESS } from '../../src/wire/egress.ts'
+import { SandboxCgroups } from '../../src/worker/machine/sandbox-cgroups.ts'
 import { Server } from '../support/server.ts'
 import { until } from '../support/until.ts'
 
@@ -24,7 +23,6 @@ const create = () => server.create({ timeoutMs: 3_600_000, requestTimeoutMs: 0 }
 const answers = async (sandbox: Sandbox, user = 'user') =>
   expect((await sandbox.commands.run('echo alive', { ...LONG, user })).stdout).toBe('alive\n')
 const failureOf = (work: Promise<unknown>) => work.then(() => undefined).catch((error) => error)
-const cgroupOf = (sandbox: Sandbox) => new Cgroup(server.guests(sandbox)[0].cgroup)
 
 async function python(sandbox: Sandbox, program: string, options = {}) {
   await sandbox.files.write('/tmp/program.py', program)
@@ -146,14 +144,19 @@ test('a full disk is reported as that, keeps the old file, and is usable again o
   await sandbox.kill()
 })
 
-test("busy processes get the sandbox's CPU quota, and the kernel holds them to it", async () => {
+test("busy processes and a flooded gateway together get the sandbox's CPU quota, and no more", async () => {
   const sandbox = await create()
-  const { folders, version } = cgroupOf(sandbox).location
-  const read = (file: string) => readFileSync(join(folders.cpu, file), 'utf8')
-  expect(read(version === 1 ? 'cpu.cfs_quota_us' : 'cpu.max')).toStartWith('100000')
+  const { guest, bridge } = new SandboxCgroups(server.guests(sandbox)[0].cgroup)
+  // Malformed look-ups, which go no further than the sandbox's own gateway.
+  const flood = `
+import socket, time
+udp, end = socket.socket(type=socket.SOCK_DGRAM), time.time() + 120
+while time.time() < end: udp.sendto(bytes(12), ('${GATEWAY_ADDRESS}', 53))`
   await sandbox.commands.run('for i in 1 2 3 4; do while :; do :; done & done', LONG)
-  const before = { cpu: cgroupOf(sandbox).cpuMilliseconds(), at: performance.now() }
-  await until(() => cgroupOf(sandbox).cpuMilliseconds() - before.cpu > 2000)
-  expect((cgroupOf(sandbox).cpuMilliseconds() - before.cpu) / (performance.now() - before.at)).toBeLessThan(1.15)
+  await python(sandbox, flood, { background: true })
+  const used = () => guest.cpuMilliseconds() + bridge.cpuMilliseconds()
+  const before = { all: used(), bridge: bridge.cpuMilliseconds(), at: performance.now() }
+  await until(() => used() - before.all > 2000 && bridge.cpuMilliseconds() - before.bridge > 200, { ms: 600_000 })
+  expect((used() - before.all) / (performance.now() - before.at)).toBeLessThan(1.1)
   await sandbox.kill()
 })

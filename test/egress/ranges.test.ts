@@ -105,6 +105,15 @@ describe('the closed ranges', () => {
       expect(closed(address).refusal(address)).toBeUndefined()
     },
   )
+
+  test("hold the cluster's other machines while they are in it, and open one only by name", () => {
+    const [ranges, named] = [closed('0.0.0.0/0'), closed('12.0.0.1')]
+    for (const each of [ranges, named]) each.setCluster(['12.0.0.1'])
+    expect(['12.0.0.1', '::ffff:12.0.0.1'].filter((form) => !ranges.refusal(form))).toEqual([])
+    expect([ranges.refusal('12.0.0.2'), named.refusal('12.0.0.1')]).toEqual([undefined, undefined])
+    ranges.setCluster([])
+    expect(ranges.refusal('12.0.0.1')).toBeUndefined()
+  })
 })
 
 describe('a policy', () => {

@@ -74,6 +74,14 @@ test('every stream outlasts moves between workers that are joined over mutual TL
   await sandbox.commands.run('rm uploaded downloaded')
 })
 
+test("a sandbox cannot reach the other worker's listener, though the operator has opened its range", async () => {
+  const { sandbox } = witness
+  const target = `10.0.${(await currentWorker()) === workers[0] ? 2 : 1}.2:7482`
+  await sandbox.commands.run(`! curl -s http://${target}`)
+  const decision = await until(async () => (await server.events(sandbox)).find((event) => event.target === target))
+  expect(decision).toMatchObject({ verdict: 'denied', reason: "it is one of Berth's own machines" })
+})
+
 test.each(outages)('a %s worker freezes its guest, and on its return nothing is lost', async (_, begin, end) => {
   const { sandbox } = witness
   const [worker, guest] = [await currentWorker(), await soleGuest(server, sandbox)]

@@ -1,9 +1,11 @@
 import { afterAll, describe, expect, test } from 'bun:test'
 import { Sandbox } from 'e2b'
 import { certifyHost, generateAuthority } from '../../src/control/certificates.ts'
+import { pathsIn, soleGuest } from '../support/machine-state.ts'
 import { PortApp, script } from '../support/port-app.ts'
 import { RawConnection } from '../support/raw-connection.ts'
 import { Server } from '../support/server.ts'
+import { until } from '../support/until.ts'
 
 const TOKEN = 'e2b-traffic-access-token'
 const server = await Server.start('--workers', '1')
@@ -125,6 +127,21 @@ describe('a paused sandbox', () => {
     expect([await statusWith(app, undefined), await stateOf(app)]).toEqual([403, 'paused'])
     expect(await app.seen('/', { method: 'POST', body: 'wake up' })).toMatchObject({ line: 'POST / HTTP/1.1' })
     expect(await stateOf(app)).toBe('running')
+  })
+
+  test('is woken by a request that comes in mid-pause, although an idle connection from before is at hand', async () => {
+    const app = await PortApp.create(server, { lifecycle: { onTimeout: 'pause', autoResume: true } })
+    const guest = await soleGuest(server, app.sandbox)
+    await app.seen('/')
+    // Stopped, the runtime cannot finish its checkpoint.
+    process.kill(guest.guest.processes.runtime.pid, 'SIGSTOP')
+    const paused = app.sandbox.pause()
+    await until(() => pathsIn(server, `workers/*/executions/${app.sandbox.sandboxId}.*/save-*`).length)
+    const posted = app.seen('/', { method: 'POST', body: 'wake up' })
+    await server.healthy()
+    process.kill(guest.guest.processes.runtime.pid, 'SIGCONT')
+    await paused
+    expect(await posted).toMatchObject({ line: 'POST / HTTP/1.1' })
   })
 })
 

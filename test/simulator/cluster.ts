@@ -74,7 +74,7 @@ export class Cluster {
       guestAuthority: { cert: '', certify: () => Promise.reject(new Error('no simulated sandbox has rules')) },
       newId: () => `n${++this.#lastId}`,
     }
-    const control = createControlPlane(parts)
+    const control = createControlPlane({ ...parts, ownAddresses: () => [] })
     const authorize = control.authority.authorize.bind(control.authority)
     control.authority.authorize = async (caller, scope) => {
       if (this.isAuthorityDown) throw new Error('the database is not answering')

@@ -56,6 +56,7 @@ export class Machine {
     void startWorker({
       placement: { worker: this.id, boot: ++this.boot, substrate: 'direct' },
       ...{ runtime: 'model', slots: SLOTS, clock: worker, log: this.cluster.logOf(worker), host: this.#hostOf(worker) },
+      closed: { ownAddresses: () => [], setCluster() {} },
       records: {
         load: () => [...this.records.values()],
         put: (record) => {

@@ -50,7 +50,7 @@ export class BareBridge implements AsyncDisposable {
     const program = { bun: process.execPath, script: `${jail}.js` }
     writeFileSync(program.script, PROGRAM)
     using network = await NetworkNamespace.create()
-    const pid = await startBridge(program, { ...serves, jail }, bridgeEnd, { freezer }, network.path)
+    const pid = await startBridge(program, { ...serves, jail }, bridgeEnd, { freezer, entry: [] }, network.path)
     closeSync(bridgeEnd)
     return new BareBridge(jail, identityOf(pid), farEnd)
   }

@@ -7,6 +7,8 @@ import { BERTH, type Server } from './server.ts'
 import { until } from './until.ts'
 
 export const CLUSTER_PORT = 7481
+/** The namespaces' own range, which holds nothing but Berth. */
+const OPEN = ['--egress-open', '10.0.0.0/16']
 
 /** A worker in a network namespace of its own, joined to this process's by a veth pair, and to Berth by TLS. */
 export class NetworkedWorker {
@@ -39,7 +41,15 @@ export class NetworkedWorker {
   async start(): Promise<void> {
     const { name, server } = this
     const addresses = ['--control', `${this.#subnet}.1:${CLUSTER_PORT}`, '--listen', `${this.#subnet}.2:7482`]
-    const [command = '', ...args] = this.#inside(BERTH, 'worker', name, '--data-dir', server.dataDir, ...addresses)
+    const [command = '', ...args] = this.#inside(
+      BERTH,
+      'worker',
+      name,
+      '--data-dir',
+      server.dataDir,
+      ...addresses,
+      ...OPEN,
+    )
     const from = server.output.length
     const child = spawn(command, args)
     this.#supervisor = child

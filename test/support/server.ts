@@ -113,7 +113,7 @@ export class Server {
     return [...pattern.scanSync({ cwd: this.dataDir, absolute: true })].flatMap((path) => {
       const note = JSON.parse(readIfPresent(path) || 'null')
       if (!note) return []
-      for (const folder of Object.values<string>(note.cgroup.folders)) this.#cgroups.add(folder)
+      for (const folder of Object.values<string>(note.cgroup.folders)) this.#cgroups.add(join(folder, '..'))
       return { ...note, folder: join(path, '..') }
     })
   }

@@ -22,6 +22,7 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     .addColumn('placement_json', 'text', required)
     .addColumn('boot', 'bigint', required)
     .addColumn('address', 'text', required)
+    .addColumn('machine_json', 'text', required)
     .addColumn('runtime', 'text', required)
     .addColumn('slots', 'integer', required)
     .addColumn('lease_ends', 'bigint', required)

@@ -18,6 +18,7 @@ export interface Schema {
     placement_json: string
     boot: number
     address: string
+    machine_json: string
     runtime: string
     slots: number
     lease_ends: number

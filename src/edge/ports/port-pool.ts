@@ -6,22 +6,36 @@ import { SECOND } from '../../common/limits.ts'
 const IDLE = 2 * SECOND
 const IDLE_CONNECTIONS = 64
 
+export interface PortConnection {
+  socket: Duplex
+  operation: { isStalled: boolean }
+}
+
 /** Connections to one port of one sandbox. `counted` learns how many there are whenever that changes. */
 export class PortPool extends Agent {
   #count = 0
+  readonly #operations = new WeakMap<Duplex, PortConnection['operation']>()
   readonly #stopWatching = new WeakMap<Duplex, () => void>()
 
   constructor(
-    private readonly connect: () => Duplex,
+    private readonly connect: () => PortConnection,
     private readonly counted: (count: number) => void,
   ) {
     super({ keepAlive: true, maxFreeSockets: IDLE_CONNECTIONS })
   }
 
+  /** Call it before each request. A stalled connection may be about to end with a pause, where a new one would wake it. */
+  dropStalled(): void {
+    for (const socket of Object.values(this.freeSockets).flat()) {
+      if (socket && this.#operations.get(socket)?.isStalled) socket.destroy()
+    }
+  }
+
   override createConnection(): Duplex {
-    const socket = this.connect().on('close', () => this.counted(--this.#count))
+    const { socket, operation } = this.connect()
+    this.#operations.set(socket, operation)
     this.counted(++this.#count)
-    return socket
+    return socket.on('close', () => this.counted(--this.#count))
   }
 
   /** An idle server has nothing to say. Its end would fail the next request, and its bytes would answer it. */

@@ -14,7 +14,7 @@ import type { Caller } from '../../control/authority.ts'
 import type { PortSettings } from '../../control/store/sandboxes.ts'
 import type { Router } from '../../routing/router.ts'
 import { isGone } from '../responses.ts'
-import { PortPool } from './port-pool.ts'
+import { type PortConnection, PortPool } from './port-pool.ts'
 import { PortSocket } from './port-socket.ts'
 
 const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS']
@@ -37,9 +37,10 @@ export class PortProxy {
   constructor(private readonly router: Router) {}
 
   async serve(request: IncomingMessage, response: ServerResponse, target: PortTarget): Promise<void> {
-    const { key, createConnection, headers } = await this.#prepare(request, target)
+    const { key, connect, createConnection, headers } = await this.#prepare(request, target)
     if (isGone(response)) return
-    const agent = this.#poolFor(key, createConnection)
+    const agent = this.#poolFor(key, connect)
+    agent.dropStalled()
     try {
       await forwardRequest(request, response, { agent }, headers).catch((error) => {
         // A pooled connection may have died unnoticed. Only what changes nothing is sent twice.
@@ -66,15 +67,17 @@ export class PortProxy {
     const { ports } = await this.router.screen({ sandbox, token }, 'joinPort', args)
     // Or a visitor to a public port could have a pool and a cached route for each token that it makes up.
     const caller: Caller = { sandbox, token: ports?.isPrivate ? token : '' }
-    const createConnection = () => {
-      const socket = new PortSocket(this.router.open(caller, 'joinPort', args))
+    const connect = (): PortConnection => {
+      const operation = this.router.open(caller, 'joinPort', args)
+      const socket = new PortSocket(operation)
       // The capability has already established which server this is, and its certificate is rarely a real one.
-      return ports?.https.includes(port) ? secured(socket) : socket
+      return { operation, socket: ports?.https.includes(port) ? secured(socket) : socket }
     }
-    return { key: `${sandbox} ${port} ${caller.token}`, createConnection, headers: headersFor(request, port, ports) }
+    const key = `${sandbox} ${port} ${caller.token}`
+    return { key, connect, createConnection: () => connect().socket, headers: headersFor(request, port, ports) }
   }
 
-  #poolFor(key: string, connect: () => Duplex): PortPool {
+  #poolFor(key: string, connect: () => PortConnection): PortPool {
     const pool: PortPool =
       this.#pools.get(key) ??
       new PortPool(connect, (count) => (count > 0 ? this.#pools.set(key, pool) : this.#pools.delete(key)))

@@ -7,19 +7,24 @@ import { AddressRanges, isPublicAddress } from '../../common/address-ranges.ts'
 export class ClosedRanges {
   readonly #opened: AddressRanges
   readonly #openedByName: AddressRanges
+  #cluster = new AddressRanges([])
 
   constructor(
     opened: string[],
-    private readonly ownAddresses: () => string[],
+    readonly ownAddresses: () => string[],
   ) {
     this.#opened = new AddressRanges(opened)
     this.#openedByName = new AddressRanges(opened.filter((entry) => !entry.includes('/')))
   }
 
+  setCluster(addresses: string[]): void {
+    this.#cluster = new AddressRanges(addresses)
+  }
+
   /** Why the address is closed, if it is. */
   refusal(address: string): string | undefined {
     if (this.#openedByName.has(address)) return undefined
-    if (new AddressRanges([...THIS_MACHINE, ...this.ownAddresses()]).has(address))
+    if (this.#cluster.has(address) || new AddressRanges([...THIS_MACHINE, ...this.ownAddresses()]).has(address))
       return "it is one of Berth's own machines"
     return isPublicAddress(address) || this.#opened.has(address) ? undefined : 'it is not a public address'
   }

@@ -21,14 +21,23 @@ export async function startBridge(
   program: BridgeProgram,
   config: Omit<BridgeConfig, 'freezer'>,
   transportFd: number,
-  cgroup: Pick<Cgroup, 'freezer'>,
+  cgroup: Pick<Cgroup, 'freezer' | 'entry'>,
   networkPath: string,
 ): Promise<number> {
   mkdirSync(config.jail, { mode: 0o700 })
   const { path, ...freezer } = cgroup.freezer
   const freezerFd = openSync(path, 'w')
   const command = [program.bun, ...BUN_FLAGS, program.script, JSON.stringify({ ...config, freezer })]
-  const child = spawn('nsenter', [`--net=${networkPath}`, 'unshare', '--ipc', '--', ...command], {
+  const [first = '', ...rest] = [
+    ...cgroup.entry,
+    'nsenter',
+    `--net=${networkPath}`,
+    'unshare',
+    '--ipc',
+    '--',
+    ...command,
+  ]
+  const child = spawn(first, rest, {
     stdio: ['ignore', 'pipe', 'pipe', transportFd, freezerFd],
     env: { PATH: process.env.PATH, BUN_RUNTIME_TRANSPILER_CACHE_PATH: '0' },
     cwd: '/',

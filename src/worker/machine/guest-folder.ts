@@ -1,13 +1,14 @@
 import { renameSync, writeFileSync } from 'node:fs'
 import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import { Cgroup, type CgroupLocation } from '../../linux/cgroup.ts'
+import type { CgroupLocation } from '../../linux/cgroup.ts'
 import { type ProcessIdentity, processChange } from '../../linux/process-identity.ts'
 import { signal } from '../../linux/spawn.ts'
 import type { Site } from '../../runtimes/runtime.ts'
 import { readIfPresent } from '../../storage/durable-files.ts'
 import type { Pins } from '../../storage/manifest.ts'
 import type { Resources } from '../../wire/cluster-calls.ts'
+import { SandboxCgroups } from './sandbox-cgroups.ts'
 import type { Processes } from './verification.ts'
 
 const FACTS_FILE = 'guest.json'
@@ -42,7 +43,6 @@ export async function readNote(folder: string): Promise<Note | undefined> {
 
 export async function removeGuestFolder(folder: string): Promise<void> {
   const note = await readNote(folder)
-  if (note?.guest) killProcess(note.guest.processes.bridge)
-  if (note) await new Cgroup(note.cgroup).destroy()
+  if (note) await new SandboxCgroups(note.cgroup).destroy()
   await rm(folder, { recursive: true, force: true, maxRetries: 3 })
 }

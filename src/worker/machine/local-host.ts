@@ -58,7 +58,7 @@ export class LocalHost implements Host {
     const pins = manifest && snapshot.memory ? this.#restorable(manifest.pins) : this.#currentPins(launch.image)
     const folder = join(this.parts.folder, nameOf(launch))
     const runtime = new RuntimeLaunch(this.parts, folder, pins, resources)
-    const { site, cgroup } = runtime
+    const { site, cgroups } = runtime
     const restoreFolder = restoreFolderIn(folder)
     await runtime.prepare()
     await mkdir(restoreFolder)
@@ -76,15 +76,21 @@ export class LocalHost implements Host {
     const bridgeConfig = { sandbox, generation, jail: jailIn(folder) }
     const started = await Promise.allSettled([
       startRuntime(),
-      startBridge(this.parts.bridge, bridgeConfig, bridgeEnd, cgroup, network.path),
+      startBridge(
+        this.parts.bridge,
+        bridgeConfig,
+        bridgeEnd,
+        { freezer: cgroups.guest.freezer, entry: cgroups.bridge.entry },
+        network.path,
+      ),
     ])
     for (const fd of [bridgeEnd, transportFd]) closeSync(fd)
     this.#namespaces.replenish()
 
     const processes = { runtime: identityOf(started[0], 'runtime'), bridge: identityOf(started[1], 'bridge') }
     const guest = { site, resources, pins, processes }
-    writeNote(folder, { cgroup: cgroup.location, guest })
-    return new LocalGuest(guest, cgroup, this.parts)
+    writeNote(folder, { cgroup: cgroups.guest.location, guest })
+    return new LocalGuest(guest, cgroups.guest, this.parts)
   }
 
   async adopt(wanted: Resident[]): Promise<Map<string, Guest>> {

@@ -3,9 +3,8 @@ import { closeSync } from 'node:fs'
 import { mkdir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
-import { limits, MiB, SECOND } from '../../common/limits.ts'
+import { MiB, SECOND } from '../../common/limits.ts'
 import { IMAGE_FILE } from '../../images/image.ts'
-import { Cgroup, locateCgroup } from '../../linux/cgroup.ts'
 import { socketPair } from '../../linux/unix-sockets.ts'
 import type { Runtime, Site } from '../../runtimes/runtime.ts'
 import type { Artifacts } from '../../storage/artifacts.ts'
@@ -14,9 +13,7 @@ import type { Resources } from '../../wire/cluster-calls.ts'
 import { removeGuestFolder, writeNote } from './guest-folder.ts'
 import { MemoryGuard } from './memory-guard.ts'
 import { NetworkNamespace } from './network-namespace.ts'
-
-/** gVisor uses a few host tasks for each guest process. This is a backstop behind the guest's own limit. */
-const HOST_TASKS = limits.processesPerUser * 16
+import { SandboxCgroups } from './sandbox-cgroups.ts'
 
 /** A start may take as long as it likes while it works. One that for so long neither loads nor computes is stuck. */
 const STUCK = { cpuShare: 0.08, ms: 20 * SECOND, trialMs: SECOND }
@@ -24,7 +21,7 @@ const STUCK = { cpuShare: 0.08, ms: 20 * SECOND, trialMs: SECOND }
 /** One runtime process about to start, with its folder and cgroup. */
 export class RuntimeLaunch {
   readonly site: Site
-  readonly cgroup: Cgroup
+  readonly cgroups: SandboxCgroups
   readonly #files: { imageFile: string; agentFolder: string }
 
   constructor(
@@ -36,7 +33,7 @@ export class RuntimeLaunch {
     const { artifacts } = parts
     const name = `berth-${randomBytes(8).toString('hex')}`
     this.site = { name, folder, build: artifacts.folder(pins.runtime.build, 'runtime') }
-    this.cgroup = new Cgroup(locateCgroup(name))
+    this.cgroups = SandboxCgroups.named(name)
     this.#files = {
       imageFile: join(artifacts.folder(pins.image, 'image'), IMAGE_FILE),
       agentFolder: artifacts.folder(pins.agent, 'agent'),
@@ -45,8 +42,8 @@ export class RuntimeLaunch {
 
   async prepare(): Promise<void> {
     await mkdir(this.site.folder, { recursive: true })
-    writeNote(this.site.folder, { cgroup: this.cgroup.location })
-    this.cgroup.create({ memoryBytes: this.resources.memoryMiB * MiB, cpus: this.resources.cpus, tasks: HOST_TASKS })
+    writeNote(this.site.folder, { cgroup: this.cgroups.guest.location })
+    this.cgroups.create(this.resources)
   }
 
   /** Returns the PID of the process that holds the transport. */
@@ -54,7 +51,7 @@ export class RuntimeLaunch {
     how: { transportFd: number; networkPath: string; restoreFrom?: string },
     stuckMs = STUCK.ms,
   ): Promise<number> {
-    const { cgroup, resources } = this
+    const [cgroup, resources] = [this.cgroups.guest, this.resources]
     let [last, isStuck] = [{ cpu: 0, memory: 0 }, false]
     const watchdog = setInterval(() => {
       const now = { cpu: cgroup.cpuMilliseconds(), memory: cgroup.memoryCharged() }
