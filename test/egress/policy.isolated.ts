@@ -119,7 +119,45 @@ test('denying a domain that was never looked up cuts a connection to its address
   expect(await python('s.recv(1)')).toBe('reset')
 })
 
+test('while a denied domain cannot be looked up, every address that might be its own is denied', async () => {
+  lab.failing.add('doubt.test')
+  lab.zone.set('doubt.test', '198.51.100.10')
+  await sandbox.updateNetwork({ allowOut: [C], denyOut: ['doubt.test'] })
+  expect([await get('198.51.100.10'), await get(A), await get(C)]).toEqual(['reset', 'reset', C])
+  expect(lab.arrivals).toEqual([C])
+  const decision = await until(async () => (await decisions(sandbox)).find(({ reason }) => reason?.includes('doubt')))
+  expect(decision).toMatchObject({
+    target: '198.51.100.10:80',
+    reason: expect.stringContaining('could not be looked up'),
+  })
+  lab.failing.clear()
+  expect([await get('198.51.100.10'), await get(A)]).toEqual(['reset', A])
+})
+
+test('a failed look-up never allows an address, even for a name that is in both lists', async () => {
+  lab.failing.add('both.test')
+  await sandbox.updateNetwork({ allowOut: ['both.test'], denyOut: ['both.test', 'b.test'] })
+  const ask = (address: string) => python(`echo(dial('${address}', ${echoPort}))`)
+  expect([await ask(B), await ask(A)]).toEqual(['reset', 'hi'])
+})
+
+test('a denied domain that does not exist puts no address in doubt', async () => {
+  await sandbox.updateNetwork({ denyOut: ['absent.test'] })
+  expect(await get(A)).toBe(A)
+  expect(lab.queries).toContain('absent.test')
+})
+
+test('denying a domain that cannot be looked up cuts the open connections in doubt, and keeps the rest', async () => {
+  lab.failing.add('unsure.test')
+  await sandbox.updateNetwork({})
+  const open = `b, c = dial('${B}', ${echoPort}), dial('${C}', ${echoPort}); [echo(b), echo(c)]`
+  expect(await python(open)).toEqual(['hi', 'hi'])
+  await sandbox.updateNetwork({ allowOut: [C], denyOut: ['unsure.test'] })
+  expect([await python('b.recv(1)'), await python('echo(c)')]).toEqual(['reset', 'hi'])
+})
+
 test('changes of policy fail no connection that each of them allows', async () => {
+  await sandbox.updateNetwork({})
   await python(`
 outcomes, going = set(), True
 def keep_asking():

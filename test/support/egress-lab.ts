@@ -18,6 +18,8 @@ export const [A, B, C] = ['198.51.100.1', '198.51.100.2', '198.51.100.3']
 export const HIDDEN = '203.0.113.1'
 export const EVERYTHING = '0.0.0.0/0'
 
+const [SERVER_FAILURE, NO_SUCH_NAME] = [2, 3]
+
 /** Runs a command in a new, empty network, where a lab can start. Gives the last lines that it printed. */
 export async function inEmptyNetwork(command: string[], say = console.log): Promise<string[]> {
   await meet([{ need: 'ip', package: 'iproute2', problem: Bun.which('ip') ? undefined : 'not installed' }], say)
@@ -39,6 +41,8 @@ export class Lab {
     ['c.test', C],
     ['hidden.test', HIDDEN],
   ])
+  /** Names for which the resolver reports a failure of its own. */
+  readonly failing = new Set<string>()
   /** Every name that the resolver was asked for. */
   readonly queries: string[] = []
   /** The address at which each connection to a mock arrived. */
@@ -51,9 +55,10 @@ export class Lab {
     const name = questions[0]?.name ?? ''
     this.queries.push(name)
     if (name.startsWith('slow')) return
-    const data = this.zone.get(name)
+    const data = this.failing.has(name) ? undefined : this.zone.get(name)
+    const flags = data ? 0 : this.failing.has(name) ? SERVER_FAILURE : NO_SUCH_NAME
     const answers = data ? [{ type: 'A' as const, name, data, ttl: 0 }] : []
-    this.#resolver.send(encode({ id, type: 'response', flags: data ? 0 : 3, questions, answers }), port, address)
+    this.#resolver.send(encode({ id, type: 'response', flags, questions, answers }), port, address)
   })
 
   /** Workers trust `authority` for upstreams. Guests do not. */

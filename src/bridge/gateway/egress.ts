@@ -53,7 +53,8 @@ export class Egress {
     for (const connection of this.#connections) {
       if (!connection.admitted) continue
       this.#review(connection)
-      void this.#lookUpSuspects(connection.admitted.destination.address).then(() => this.#review(connection))
+      const { address } = connection.admitted.destination
+      void this.#lookUpSuspects(address).then((suspects) => this.#review(connection, suspects))
     }
   }
 
@@ -89,7 +90,7 @@ export class Egress {
       const destination = await this.#locate(address, claim?.name)
       const name = trueName(destination)
       target = targetOf(destination, port)
-      if (!this.#policy.permits(destination)) throw denied('the policy denies it')
+      if (!this.#policy.permits(destination)) throw denied(this.#whyDenied(destination))
       const injectedFor = claim?.isTls && name && name === claim.name && this.#policy.injects(name) ? name : undefined
       connection.admitted = { destination, port, injectedFor }
       const dial = () => this.#dial(connection, { address: destination.address, port })
@@ -131,7 +132,7 @@ export class Egress {
     }
     const suspects = await this.#lookUpSuspects(address)
     if (policy !== this.#policy) return this.#locate(dialled, claimed)
-    return { address, names: [...this.#names.namesOf(address), ...suspects], claimed }
+    return { address, names: this.#names.namesOf(address), suspects, claimed }
   }
 
   /** The denied names that have this address. One that cannot be looked up might, and counts. */
@@ -145,10 +146,17 @@ export class Egress {
     return (await Promise.all(suspects)).flat()
   }
 
-  #review(connection: Connection): void {
+  #whyDenied(destination: Destination): string {
+    const isOnlyInDoubt = this.#policy.permits({ ...destination, suspects: [] })
+    return isOnlyInDoubt
+      ? `the denied domain ${destination.suspects?.[0]} could not be looked up`
+      : 'the policy denies it'
+  }
+
+  #review(connection: Connection, suspects: string[] = []): void {
     if (!connection.admitted) return
     const { destination, port, injectedFor } = connection.admitted
-    const now = { ...destination, names: [...destination.names, ...this.#names.namesOf(destination.address)] }
+    const now = { ...destination, suspects, names: [...destination.names, ...this.#names.namesOf(destination.address)] }
     if (this.#policy.permits(now) && (!injectedFor || this.#policy.injects(injectedFor))) return
     this.#report({ verdict: 'denied', target: targetOf(now, port), reason: 'the policy has changed' })
     this.#cut(connection)

@@ -6,6 +6,8 @@ export interface Destination {
   address: string
   /** Those that the gateway itself has found to have this address. */
   names: string[]
+  /** Denied names that have it, or might. They only ever count against it. */
+  suspects?: string[]
   /** The guest's own word for it: an SNI or a Host. */
   claimed?: string
 }
@@ -23,11 +25,11 @@ export class Policy {
   }
 
   /** A claim picks among the address's real names, or counts against it. It never adds a name that allows. */
-  permits({ address, names, claimed }: Destination): boolean {
+  permits({ address, names, suspects = [], claimed }: Destination): boolean {
     if (this.#allowed.ranges.has(address)) return true
     if (names.some((name) => name === (claimed ?? name) && this.#allowsName(name))) return true
     if (this.#denied.ranges.has(address)) return false
-    return ![...names, claimed].some((name) => name && this.#deniesName(name))
+    return ![...names, ...suspects, claimed].some((name) => name && this.#deniesName(name))
   }
 
   /** A look-up carries its name out, so where all is denied, only allowed names are looked up. */
@@ -56,7 +58,7 @@ export class Policy {
   /** The denied names to look up before judging this address, in case it is one of theirs. */
   suspectsFor(address: string): string[] {
     if (this.#allowed.ranges.has(address) || this.#denied.ranges.has(address)) return []
-    return this.#denied.names.filter((name) => !name.startsWith('*.'))
+    return this.#denied.names.filter((name) => !name.startsWith('*.') && this.#deniesName(name))
   }
 
   #allowsName(name: string): boolean {
