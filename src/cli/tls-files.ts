@@ -1,5 +1,6 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto'
 import { readFileSync, watchFile } from 'node:fs'
+import { createSecureContext } from 'node:tls'
 import type { KeyPair } from '../channels/cluster-network.ts'
 import { BerthError, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
@@ -11,6 +12,8 @@ export function readTlsFiles(paths: KeyPair): KeyPair {
     const files = { cert: readFileSync(paths.cert, 'utf8'), key: readFileSync(paths.key, 'utf8') }
     if (!new X509Certificate(files.cert).checkPrivateKey(createPrivateKey(files.key)))
       throw new Error('they do not match')
+    // The check above reads only the chain's first certificate, and a later one may be half written.
+    createSecureContext(files)
     return files
   } catch (error) {
     throw new BerthError(

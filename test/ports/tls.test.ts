@@ -1,7 +1,7 @@
 import { afterAll, describe, expect, test } from 'bun:test'
 import { X509Certificate } from 'node:crypto'
 import { once } from 'node:events'
-import { rmSync, writeFileSync } from 'node:fs'
+import { appendFileSync, rmSync, writeFileSync } from 'node:fs'
 import { connect } from 'node:http2'
 import { join } from 'node:path'
 import type { connect as connectTls } from 'node:tls'
@@ -94,8 +94,17 @@ describe('certificate files', () => {
     later.destroy()
   })
 
+  test('a chain that is half written leaves the old in use, and the server up', async () => {
+    const [from, control, serial] = [server.output.length, server.pidOf('control'), await servedSerial()]
+    appendFileSync(paths.cert, `\n${pair.cert.slice(0, 200)}`)
+    await until(() => server.output.includes(paths.cert, from))
+    expect(server.output.slice(from)).toContain('Keeping the old certificate')
+    expect([await servedSerial(), server.pidOf('control')]).toEqual([serial, control])
+  })
+
   test('a broken, mismatched or missing file stops the start, with its name', async () => {
     const [other, broken] = [join(folder, 'other.pem'), join(folder, 'broken.pem')]
+    writeFileSync(paths.cert, pair.cert)
     writeFileSync(other, (await issue()).key)
     writeFileSync(broken, 'not PEM')
     const start = (...flags: string[]) =>
