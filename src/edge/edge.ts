@@ -1,14 +1,12 @@
 import type { EventEmitter } from 'node:events'
-import { createServer, type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from 'node:http'
-import { createSecureServer, type Http2SecureServer } from 'node:http2'
+import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
 import { Hono } from 'hono'
 import type { ContentfulStatusCode } from 'hono/utils/http-status'
 import type { KeyPair } from '../channels/cluster-network.ts'
 import { refuseUpgrade } from '../channels/http-forward.ts'
-import { BerthError, hasCode } from '../common/errors.ts'
-import { KiB, limits, MINUTE } from '../common/limits.ts'
+import { BerthError } from '../common/errors.ts'
 import type { Log } from '../common/log.ts'
 import type { AuthorityKeys } from '../control/certificates.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
@@ -17,6 +15,7 @@ import type { ApiEnv } from './api.ts'
 import { berthApi } from './berth-api.ts'
 import { Envd } from './e2b/envd/envd.ts'
 import { e2bApi } from './e2b/rest.ts'
+import { createHttpServer, malformed } from './http-server.ts'
 import { PortProxy } from './ports/port-proxy.ts'
 import { openTunnel } from './ports/tunnel.ts'
 import { discardBody } from './request-body.ts'
@@ -55,30 +54,6 @@ function restApi({ control, clusterAuthority, domain, isReady, log }: EdgeParts)
     })
 }
 
-const HTTP2 = {
-  allowHTTP1: true,
-  settings: { maxConcurrentStreams: limits.streamsPerSandbox, initialWindowSize: limits.streamWindow },
-  maxSessionMemory: 256,
-  // A port's answer is passed on even if it repeats a header that should come once.
-  strictSingleValueFields: false,
-}
-
-const malformed = (why: string) => new BerthError('invalid_argument', `the request is malformed: ${why}`)
-
-/** Answers what the HTTP parser could not make a request of. */
-function refuseConnection(error: Error, socket: Duplex & { _httpMessage?: ServerResponse }): void {
-  // An answer must not land in the middle of another.
-  if (!socket.writable || socket._httpMessage?.headersSent) return void socket.destroy()
-  const body = hasCode(error, 'HPE_HEADER_OVERFLOW')
-    ? { ...errorBody(new BerthError('too_large', `the headers are over ${limits.headers / KiB} KiB`)), code: 431 }
-    : errorBody(malformed(error.message))
-  const head = `HTTP/1.1 ${body.code} ${STATUS_CODES[body.code]}\r\ncontent-type: application/json\r\nconnection: close`
-  socket.end(`${head}\r\n\r\n${JSON.stringify(body)}`, () => socket.destroy())
-}
-
-/** Some clients offer h2c with every request. A server may pass that over, and answer in HTTP/1.1. */
-const needsUpgrade = ({ headers }: IncomingMessage) => headers.upgrade?.toLowerCase() !== 'h2c'
-
 /** Makes an upgraded connection behave as TCP does: each direction ends alone, and a reset is an error. */
 function takeOver(client: Duplex, early: Buffer): void {
   client.allowHalfOpen = true
@@ -87,11 +62,8 @@ function takeOver(client: Duplex, early: Buffer): void {
   client.on('end', () => client.destroyed && !client.writableEnded && client.emit('error', new Error('reset')))
 }
 
-/**
- * The one HTTP port: the REST APIs, and traffic for sandboxes, which bypasses the router library for speed.
- * With a certificate it speaks TLS, and HTTP/2 to clients that offer it.
- */
-export function createEdge(parts: EdgeParts, tls: KeyPair | undefined): Server | Http2SecureServer {
+/** The one HTTP port: the REST APIs, and traffic for sandboxes, which bypasses the router library for speed. */
+export function createEdge(parts: EdgeParts, tls: KeyPair | undefined) {
   const { control, router, log } = parts
   const errorHandler = () => Response.json(errorBody(malformed('its URL or Host header is not valid')), { status: 400 })
   const rest = getRequestListener(restApi(parts).fetch, { overrideGlobalObjects: false, errorHandler })
@@ -124,18 +96,8 @@ export function createEdge(parts: EdgeParts, tls: KeyPair | undefined): Server |
     }
   }
 
-  // A transfer or a quiet stream may take as long as it likes. Idle connections outlast every client's pool.
-  const patience = { requestTimeout: 0, headersTimeout: MINUTE, keepAliveTimeout: 11 * MINUTE }
-  // Keepalives find a client that has vanished without a word, which would otherwise hold its streams for good.
-  const options = {
-    ...patience,
-    keepAlive: true,
-    keepAliveInitialDelay: MINUTE,
-    maxHeaderSize: limits.headers,
-    shouldUpgradeCallback: needsUpgrade,
-  }
-  const server = tls ? Object.assign(createSecureServer({ ...tls, ...HTTP2 }), options) : createServer(options)
+  const server = createHttpServer(tls)
   const events: EventEmitter = server
-  events.on('request', serve).on('upgrade', upgrade).on('clientError', refuseConnection)
+  events.on('request', serve).on('upgrade', upgrade)
   return server
 }
