@@ -1,6 +1,7 @@
 import {
   type ClientRequest,
   type IncomingMessage,
+  type InformationEvent,
   type RequestOptions,
   request,
   type ServerResponse,
@@ -95,6 +96,7 @@ export function forwardRequest(
     })
     outgoing.on('close', () => answered || reject(new Error('the connection closed without an answer')))
     response.on('close', () => (answered?.complete && outgoing.writableEnded) || outgoing.destroy())
+    if (incoming.httpVersion !== '1.0') outgoing.on('information', interimRelay(response, incoming.httpVersionMajor))
     outgoing.on('response', (answer) => {
       answered = answer
       try {
@@ -111,6 +113,30 @@ export function forwardRequest(
     // After an early answer the rest is dropped, as some clients read only once they have sent it all.
     outgoing.on('close', () => incoming.unpipe().resume())
   })
+}
+
+/** 100 is not among them, as whoever took the request has already answered its `Expect`. */
+const INTERIM_STATUSES = [102, 103]
+
+/** Interim answers cannot wait for a client that is not reading, so only so many are passed on. */
+function interimRelay(response: ServerResponse, httpVersion: number) {
+  let [count, bytes] = [0, 0]
+  return ({ statusCode, rawHeaders }: InformationEvent) => {
+    if (!INTERIM_STATUSES.includes(statusCode)) return
+    bytes += rawHeaders.join(': ').length
+    if (++count > limits.interimAnswers || bytes > limits.headers) return
+    const headers = endToEnd(rawHeaders).filter(([name]) => name.toLowerCase() !== 'content-length')
+    try {
+      response.writeInformation(statusCode, httpVersion < 2 ? headers.flat() : byName(headers))
+    } catch {
+      // It is only a hint. The final answer does not depend on it.
+    }
+  }
+}
+
+function byName(headers: Header[]): Record<string, string[]> {
+  const groups = Map.groupBy(headers, ([name]) => name.toLowerCase())
+  return Object.fromEntries([...groups].map(([name, group]) => [name, group.map(([, value]) => value)]))
 }
 
 /** The status of an answer that can be passed on. */

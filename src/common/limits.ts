@@ -41,6 +41,8 @@ export const limits = {
   watchers: 1024,
   watcherEvents: 100_000,
 
+  /** The 102s and 103s passed on for one request. Together they also fit in `headers`. */
+  interimAnswers: 32,
   portConnections: 2048,
   /** What the agent keeps unacknowledged for all of them together, beyond a quarter of a window each. */
   portWindows: 8 * MiB,

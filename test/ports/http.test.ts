@@ -1,6 +1,6 @@
 import { afterAll, describe, expect, test } from 'bun:test'
 import { gzipSync } from 'node:zlib'
-import { MiB } from '../../src/common/limits.ts'
+import { KiB, limits, MiB } from '../../src/common/limits.ts'
 import { sha256 } from '../support/envd.ts'
 import { hashOfBytes, PortApp, type Seen, type Step, script } from '../support/port-app.ts'
 import { RawConnection } from '../support/raw-connection.ts'
@@ -157,14 +157,6 @@ describe('answers', () => {
     expect(await client.through('\r\n\r\n')).toBe('1\r\nx\r\n0\r\nsum: 7\r\n\r\n')
   })
 
-  test('an interim answer does not take the place of the final one', async () => {
-    const answer = await playing([
-      'send',
-      'HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 201 Made\r\nContent-Length: 0\r\n\r\n',
-    ])
-    expect(answer.status).toBe(201)
-  })
-
   test.each([
     ['chunked', `${CHUNKED}4\r\npart\r\n`, 'close'],
     ['counted', 'HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\npart', 'close'],
@@ -200,5 +192,67 @@ describe('answers', () => {
     await client.through('one')
     await app.release(`${name}2`)
     await client.through('two')
+  })
+})
+
+describe('interim answers', () => {
+  const PROCESSING = 'HTTP/1.1 102 Processing\r\n\r\n'
+  const HINTS = 'HTTP/1.1 103 Early Hints\r\nLink: </a.css>; rel=preload\r\nz: 1\r\nlink: </b.js>; rel=preload\r\n\r\n'
+  const FINAL = 'HTTP/1.1 201 Made\r\nContent-Length: 0\r\n\r\n'
+  const statusesIn = (text: string) => [...text.matchAll(/HTTP\/1\.\d (\d+)/g)].map(([, status]) => Number(status))
+  const statusesOf = async (steps: Step[], version?: string) =>
+    statusesIn(await exchange(app.head('GET /', { ...script(...steps), ...CLOSE }, version)))
+
+  test('102 and 103 arrive unaltered, before the final answer is sent', async () => {
+    using client = connect(app.head('GET /', script(['send', PROCESSING + HINTS], ['wait', 'hints'], ['send', FINAL])))
+    expect([await client.head(), await client.head()]).toEqual([PROCESSING, HINTS])
+    await app.release('hints')
+    expect(await client.head()).toStartWith('HTTP/1.1 201 Made')
+  })
+
+  test("no other does, so a server's 100 does not repeat the edge's", async () => {
+    const steps = script(['send', `HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 199 Odd\r\n\r\n${FINAL}`])
+    const request = app.head('PUT /', { ...steps, ...CLOSE, expect: '100-continue', 'content-length': 0 })
+    expect(statusesIn(await exchange(request))).toEqual([100, 201])
+  })
+
+  test('an HTTP/1.0 client, which would take one for the final answer, gets none', async () => {
+    expect(await statusesOf([['send', PROCESSING + HINTS + FINAL]], '1.0')).toEqual([201])
+  })
+
+  test('they are bounded in number and in size, and the final answer still comes', async () => {
+    const many = await statusesOf([['send', PROCESSING.repeat(limits.interimAnswers + 5) + FINAL]])
+    expect(many).toEqual([...Array(limits.interimAnswers).fill(102), 201])
+    const large: Step[] = [
+      ['send', 'HTTP/1.1 103 Early Hints\r\nLink: '],
+      ['fill', 40 * KiB],
+      ['send', '\r\n\r\n'],
+    ]
+    expect(await statusesOf([...large, ...large, ['send', FINAL]])).toEqual([103, 201])
+  })
+
+  test("a pipelined request's do not land inside the answer before it", async () => {
+    const first = script(
+      ['send', 'HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\none'],
+      ['wait', 'first'],
+      ['send', 'two'],
+    )
+    using client = connect(app.head('GET /', first))
+    await client.through('one')
+    client.send(app.head('GET /', script(['send', HINTS + FINAL], ['note', 'second'])))
+    await app.note('second')
+    await app.release('first')
+    expect(await client.through('201 Made')).toBe(`two${HINTS}HTTP/1.1 201 Made`)
+  })
+
+  test('a server that hangs up after one is still a 502', async () => {
+    expect(
+      (
+        await statusesOf([
+          ['send', HINTS],
+          ['close', null],
+        ])
+      ).at(-1),
+    ).toBe(502)
   })
 })

@@ -172,6 +172,23 @@ describe('HTTP/2', () => {
     expect({ status, ...headers }).toMatchObject({ status: 200, 'set-cookie': ['a=1', 'b=2'], etag: '1' })
   })
 
+  test("a port's 102 and 103 arrive before its final answer is sent, without what HTTP/2 forbids", async () => {
+    const hints = 'Link: </a>\r\nlink: </b>\r\nConnection: keep-alive\r\nContent-Length: 0\r\nETag: 1\r\nETag: 1'
+    const stream = open(
+      playing(
+        ['send', `HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 103 Early Hints\r\n${hints}\r\n\r\n`],
+        ['wait', 'hints'],
+        ['send', 'HTTP/1.1 201 Made\r\nContent-Length: 2\r\n\r\nok'],
+      ),
+    )
+    const interim: object[] = []
+    stream.on('headers', (headers) => interim.push(Object.fromEntries(Object.entries(headers))))
+    await until(() => interim.length === 2)
+    expect(interim).toEqual([{ ':status': 102 }, { ':status': 103, link: '</a>, </b>', etag: '1' }])
+    const [{ status, body }] = await Promise.all([answerTo(stream), app.release('hints')])
+    expect([status, String(body)]).toEqual([201, 'ok'])
+  })
+
   test.each([
     ['HEAD', 200],
     ['GET', 204],
