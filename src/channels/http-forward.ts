@@ -36,6 +36,9 @@ function pairs(raw: string[]): Header[] {
 const endToEnd = (raw: string[]) =>
   pairs(raw).filter(([name]) => name[0] !== ':' && !HOP_BY_HOP.has(name.toLowerCase()))
 
+/** `node:http` refuses to announce trailers in a message that is not in chunks. */
+const withoutTrailer = (headers: Header[]) => headers.filter(([name]) => name.toLowerCase() !== 'trailer')
+
 export const hostOf = ({ headers }: IncomingMessage) => String(headers[':authority'] ?? headers.host ?? '')
 
 /** Refuses what two servers could read differently. The parser has already refused conflicting lengths. */
@@ -50,9 +53,9 @@ export function requirePlainFraming({ headers, rawHeaders, url, httpVersion }: I
   if (url?.[0] !== '/') throw refuse('its target is not a path')
 }
 
-/** The headers to pass on. HTTP/2 names the host apart from them, and may split cookies. */
+/** The headers to pass on; a request's trailers are not. HTTP/2 names the host apart, and may split cookies. */
 export function headersToForward(incoming: IncomingMessage): Header[] {
-  const headers = endToEnd(incoming.rawHeaders)
+  const headers = withoutTrailer(endToEnd(incoming.rawHeaders))
   if (incoming.httpVersionMajor < 2) return headers
   const { cookie } = incoming.headers
   const others = headers.filter(([name]) => name !== 'host' && name !== 'cookie')
@@ -96,11 +99,11 @@ export function forwardRequest(
     })
     outgoing.on('close', () => answered || reject(new Error('the connection closed without an answer')))
     response.on('close', () => (answered?.complete && outgoing.writableEnded) || outgoing.destroy())
-    if (incoming.httpVersion !== '1.0') outgoing.on('information', interimRelay(response, incoming.httpVersionMajor))
+    if (incoming.httpVersion !== '1.0') outgoing.on('information', interimRelay(response))
     outgoing.on('response', (answer) => {
       answered = answer
       try {
-        relayAnswer(answer, response, incoming.httpVersionMajor)
+        relayAnswer(answer, response)
         resolve()
       } catch (error) {
         outgoing.destroy()
@@ -119,7 +122,7 @@ export function forwardRequest(
 const INTERIM_STATUSES = [102, 103]
 
 /** Interim answers cannot wait for a client that is not reading, so only so many are passed on. */
-function interimRelay(response: ServerResponse, httpVersion: number) {
+function interimRelay(response: ServerResponse) {
   let [count, bytes] = [0, 0]
   return ({ statusCode, rawHeaders }: InformationEvent) => {
     if (!INTERIM_STATUSES.includes(statusCode)) return
@@ -127,7 +130,7 @@ function interimRelay(response: ServerResponse, httpVersion: number) {
     if (++count > limits.interimAnswers || bytes > limits.headers) return
     const headers = endToEnd(rawHeaders).filter(([name]) => name.toLowerCase() !== 'content-length')
     try {
-      response.writeInformation(statusCode, httpVersion < 2 ? headers.flat() : byName(headers))
+      response.writeInformation(statusCode, response.req.httpVersionMajor < 2 ? headers.flat() : byName(headers))
     } catch {
       // It is only a hint. The final answer does not depend on it.
     }
@@ -147,11 +150,14 @@ function statusOf({ statusCode = 0, headers }: IncomingMessage): number {
   return statusCode
 }
 
-function relayAnswer(answer: IncomingMessage, response: ServerResponse, httpVersion: number): void {
+function relayAnswer(answer: IncomingMessage, response: ServerResponse): void {
   const status = statusOf(answer)
-  const headers = endToEnd(answer.rawHeaders).flat()
+  const { method, httpVersion, httpVersionMajor } = response.req
+  const hasChunks = answer.headers['transfer-encoding'] && method !== 'HEAD' && ![204, 304].includes(status)
+  const passed = endToEnd(answer.rawHeaders)
+  const headers = (hasChunks && httpVersion !== '1.0' ? passed : withoutTrailer(passed)).flat()
   response.sendDate = false
-  if (httpVersion < 2) response.writeHead(status, answer.statusMessage, headers)
+  if (httpVersionMajor < 2) response.writeHead(status, answer.statusMessage, headers)
   else response.writeHead(status, headers)
   // An answer whose body is already here goes out in one write. Any other must not wait for its first byte.
   const flush = setImmediate(() => answer.readableDidRead || response.writableEnded || response.flushHeaders())

@@ -84,6 +84,12 @@ describe('requests', () => {
       expect((await app.seen('/', { method: 'POST', body })).sha256).toBe(sha256(bytes))
   })
 
+  test('one that announces trailers is served, without them', async () => {
+    const answer = await exchange(`${app.head('POST /', { trailer: 'sum', 'content-length': 4, ...CLOSE })}body`)
+    expect(seenIn(answer).sha256).toBe(sha256('body'))
+    expect(answer).not.toContain('trailer')
+  })
+
   test('a client that expects 100 Continue gets it', async () => {
     using client = connect(app.head('PUT /', { expect: '100-continue', 'content-length': 4 }))
     expect(await client.head()).toStartWith('HTTP/1.1 100 ')
@@ -142,6 +148,11 @@ describe('answers', () => {
     expect(await client.through('GET /next')).toStartWith('HTTP/1.1 200 OK')
   })
 
+  test('a status text with a control character in it still gets an answer', async () => {
+    const steps = script(['send', 'HTTP/1.1 200 a\x01b\r\nContent-Length: 2\r\n\r\nok'])
+    expect(await exchange(app.head('GET /', { ...steps, ...CLOSE }))).toMatch(/^HTTP\/1\.1 200 [ -~]*\r\n.*ok$/s)
+  })
+
   test('a large answer arrives whole', async () => {
     expect(sha256(await (await app.fetch('/bytes/16')).bytes())).toBe(hashOfBytes(16))
   })
@@ -155,6 +166,19 @@ describe('answers', () => {
     using client = connect(app.head('GET /', script(['send', `${CHUNKED}1\r\nx\r\n0\r\nsum: 7\r\n\r\n`])))
     await client.head()
     expect(await client.through('\r\n\r\n')).toBe('1\r\nx\r\n0\r\nsum: 7\r\n\r\n')
+  })
+
+  test.each([
+    ['GET', '1.1', '200 OK\r\nTransfer-Encoding: chunked', '0\r\n\r\n', true],
+    ['GET', '1.0', '200 OK\r\nTransfer-Encoding: chunked', '0\r\n\r\n', false],
+    ['HEAD', '1.1', '200 OK\r\nTransfer-Encoding: chunked', '', false],
+    ['GET', '1.1', '304 Not Modified\r\nTransfer-Encoding: chunked', '', false],
+    ['GET', '1.1', '200 OK\r\nContent-Length: 0', '', false],
+  ])('to %s in HTTP/%s, %j announces trailers only if they can follow', async (method, version, head, body, can) => {
+    const steps = script(['send', `HTTP/1.1 ${head}\r\nTrailer: sum\r\n\r\n${body}`])
+    using client = connect(app.head(`${method} /`, steps, version))
+    const answer = await client.head()
+    expect([answer.slice(9, 12), answer.includes('Trailer: sum')]).toEqual([head.slice(0, 3), can])
   })
 
   test.each([
