@@ -24,14 +24,24 @@ export function readTlsFiles(paths: KeyPair): KeyPair {
 }
 
 /** A pair that is half replaced, or broken, leaves the last good one in use. */
-export function watchTlsFiles(paths: KeyPair, changed: (files: KeyPair) => void, say: (line: string) => void): void {
+export function watchTlsFiles(
+  paths: KeyPair,
+  inUse: KeyPair,
+  changed: (files: KeyPair) => void,
+  say: (line: string) => void,
+): void {
   const reload = () => {
     try {
-      changed(readTlsFiles(paths))
+      const files = readTlsFiles(paths)
+      if (files.cert === inUse.cert && files.key === inUse.key) return
+      inUse = files
+      changed(files)
       say(`Reloaded ${paths.cert}`)
     } catch (error) {
       say(`Keeping the old certificate: ${messageOf(error)}`)
     }
   }
   for (const path of [paths.cert, paths.key]) watchFile(path, { interval: SECOND }, reload)
+  // Minutes of set-up may have passed since they were read.
+  reload()
 }

@@ -77,7 +77,8 @@ export async function up(options: UpOptions): Promise<void> {
     pidFolder: data.run,
     say,
   })
-  if (tlsPaths) watchTlsFiles(tlsPaths, (tls) => control.changeSecrets({ tls } satisfies ControlSecrets), say)
+  if (tlsPaths && secrets.tls)
+    watchTlsFiles(tlsPaths, secrets.tls, (tls) => control.changeSecrets({ tls } satisfies ControlSecrets), say)
   // If the system chose the port, a restarted control process must get the same one.
   config.port = (await control.ready()).port
   const url = publicUrl ? new URL(publicUrl) : listeningUrl(host, config.port, Boolean(tlsPaths))

@@ -1,10 +1,11 @@
 import { afterAll, describe, expect, test } from 'bun:test'
 import { X509Certificate } from 'node:crypto'
 import { once } from 'node:events'
-import { appendFileSync, rmSync, writeFileSync } from 'node:fs'
+import { appendFileSync, rmSync, unwatchFile, writeFileSync } from 'node:fs'
 import { connect } from 'node:http2'
 import { join } from 'node:path'
 import type { connect as connectTls } from 'node:tls'
+import { watchTlsFiles } from '../../src/cli/tls-files.ts'
 import { run } from '../../src/common/run.ts'
 import { sha256 } from '../support/envd.ts'
 import { hashOfBytes, PortApp, script } from '../support/port-app.ts'
@@ -100,6 +101,20 @@ describe('certificate files', () => {
     await until(() => server.output.includes(paths.cert, from))
     expect(server.output.slice(from)).toContain('Keeping the old certificate')
     expect([await servedSerial(), server.pidOf('control')]).toEqual([serial, control])
+  })
+
+  test('a renewal that came while the server was being set up is not missed', async () => {
+    const [own, renewed] = [{ cert: join(folder, 'own-cert.pem'), key: join(folder, 'own-key.pem') }, await issue()]
+    for (const part of ['cert', 'key'] as const) writeFileSync(own[part], renewed[part])
+    const served: string[] = []
+    watchTlsFiles(
+      own,
+      pair,
+      (files) => served.push(serialOf(files)),
+      () => {},
+    )
+    for (const path of Object.values(own)) unwatchFile(path)
+    expect(served).toEqual([serialOf(renewed)])
   })
 
   test('a broken, mismatched or missing file stops the start, with its name', async () => {
