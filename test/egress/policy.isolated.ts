@@ -61,6 +61,13 @@ test('an allowed wildcard covers any depth, but not the apex', async () => {
   expect([await get('x.wild.test'), await get('X.y.Wild.test'), await get('wild.test')]).toEqual([C, C, 'no such name'])
 })
 
+test("a guest's look-up of a denied domain does not reach the resolver", async () => {
+  await sandbox.updateNetwork({ denyOut: ['unasked.test'] })
+  lab.zone.set('unasked.test', B)
+  expect([await get('unasked.test'), await get('other.test')]).toEqual(['no such name', 'no such name'])
+  expect([...new Set(lab.queries)]).toEqual(['other.test'])
+})
+
 test('a denied wildcard holds for look-ups and for claimed names', async () => {
   await sandbox.updateNetwork({ denyOut: ['*.denied.test'] })
   expect([await get('x.denied.test'), await get(B, 'x.denied.test')]).toEqual(['no such name', 'reset'])

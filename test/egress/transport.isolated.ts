@@ -108,6 +108,10 @@ sum(udp() for _ in range(20))`
   expect(await python(code)).toBe(20)
 })
 
+test('a guest has no IPv6 address but its loopback', async () => {
+  expect(await python(`[line.split()[-1] for line in open('/proc/net/if_inet6')]`)).toEqual(['lo'])
+})
+
 test('a sandbox cannot reach another: the address that they share is its own', async () => {
   const other = await server.create()
   const listen = `l = socket.create_server(('0.0.0.0', 7000)); dial('${GUEST_ADDRESS}', 7000).getpeername()`
