@@ -28,6 +28,7 @@ const options = program
 async function* measureOwnServer(): AsyncGenerator<Row> {
   console.error('Starting Berth; a first run builds its base template')
   const server = await Server.start()
+  console.error(/^Sandboxes run in .*/m.exec(server.output)?.[0])
   try {
     for (const name of options.only ?? Object.keys(suites)) yield* suites[name](server)
   } finally {

@@ -55,22 +55,10 @@ async function plainMove(server: Server, sandbox: Sandbox): Promise<number> {
         }
       }
       await packed.sync()
-      await gvisor.start({
-        ...{
-          name,
-          folder,
-          build: site.build,
-          cgroupPath: cgroup.location.path,
-          resources,
-          restoreFrom: saved,
-          networkPath: network.path,
-        },
-        ...{
-          imageFile: join(artifact(pins.image), IMAGE_FILE),
-          agentFolder: artifact(pins.agent),
-          transportFd: sockets[0],
-        },
-      })
+      const files = { imageFile: join(artifact(pins.image), IMAGE_FILE), agentFolder: artifact(pins.agent) }
+      const links = { networkPath: network.path, transportFd: sockets[0] }
+      const restore = { folder: saved, isShared: false }
+      await gvisor.start({ name, folder, build: site.build, cgroup, resources, restore, ...files, ...links })
     })
   } finally {
     for (const fd of sockets) closeSync(fd)
@@ -84,12 +72,14 @@ export async function* moves(server: Server): AsyncGenerator<Row> {
     const sandbox = await create(server.client)
     await sandbox.files.write('holder.py', holder(mebibytes))
     const process = await sandbox.commands.run('python3 holder.py', { background: true, stdin: true, timeoutMs: 0 })
+    // A virtual machine cannot be saved behind its worker's back, as that cuts its transport.
+    const hasFloor = (await server.execution(sandbox)).runtime === 'gvisor'
     const samples = { plain: [], moved: [], again: [] }
     const settled = () => until(() => server.guests(sandbox).length === 1).then(() => Bun.sleep(500))
     for (let run = 1; run <= RUNS; run++) {
       await process.sendStdin('\n')
       await until(() => process.stdout.length === run)
-      samples.plain.push(await plainMove(server, sandbox))
+      if (hasFloor) samples.plain.push(await plainMove(server, sandbox))
       await settled()
       samples.moved.push(await stallOfMove(server, sandbox))
       await settled()
@@ -100,6 +90,7 @@ export async function* moves(server: Server): AsyncGenerator<Row> {
     const holding = `holding ${mebibytes} MiB of random memory`
     yield summarize(`a move's stall, ${holding}`, 'ms', samples.moved)
     yield summarize('the same, with memory unchanged since the last move', 'ms', samples.again)
+    if (!hasFloor) continue
     yield summarize('a plain checkpoint, hash, compress, fsync and restore of it', 'ms', samples.plain)
     yield summarize(
       'the stall over the plain move',

@@ -74,6 +74,7 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
       gateway.carryOn()
     },
     fence: async () => relay.fence(),
+    resetOutbound: async () => gateway.resetOutbound(),
     async lease({ until, keys }) {
       gateway.keys = keys
       relay.lease(until)

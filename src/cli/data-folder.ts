@@ -29,6 +29,10 @@ export class DataFolder {
   get snapshots(): string {
     return join(this.root, 'snapshots')
   }
+  /** Templates' booted virtual machines. */
+  get boots(): string {
+    return join(this.root, 'boots')
+  }
   /** The lock, and a PID file for each process. */
   get run(): string {
     return join(this.root, 'run')

@@ -31,11 +31,16 @@ export interface Builds {
   image: string
 }
 
+export type RuntimeName = 'firecracker' | 'gvisor'
+
 export interface WorkerConfig {
   dataDir: string
   name: string
   slots: number
   builds: Builds
+  /** New guests get the first, which `builds` is for. Snapshots of the others can be restored. */
+  runtimes: [RuntimeName, ...RuntimeName[]]
+  bootMs: number
   /** The closed ranges that the operator has opened, and the servers that look names up. */
   egress: { opened: string[]; dnsServers: string[] }
   /** For a worker that joins over TLS: the two addresses, as HOST:PORT. */

@@ -5,7 +5,7 @@ import { WorkerId } from '../identity/execution.ts'
 import { DEFAULT_DATA_FOLDER } from './data-folder.ts'
 import { doctor } from './doctor.ts'
 import { enrol, runRemoteWorker } from './remote-worker.ts'
-import { DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
+import { DEFAULT_BOOT_SECONDS, DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
 import { up } from './up.ts'
 import { MAX_SLOTS } from './worker-child.ts'
 
@@ -58,18 +58,36 @@ function path(text: string): string {
 const dataDir = () =>
   new Option('--data-dir <folder>', 'where everything is stored').default(DEFAULT_DATA_FOLDER).argParser(path)
 
-const withWorkerSetup = (command: Command) =>
+const file = (flags: string, about: string, variable: string) => new Option(flags, about).env(variable).argParser(path)
+
+const withRuntimeChoice = (command: Command) =>
   command
+    .addOption(
+      file('--cache-dir <folder>', 'where set-up keeps what it builds', 'BERTH_CACHE_DIR').default(
+        DEFAULT_CACHE_FOLDER,
+      ),
+    )
+    .addOption(
+      new Option('--runtime <name>', 'use this runtime or fail (default: Firecracker if it boots here, else gVisor)')
+        .choices(['firecracker', 'gvisor'])
+        .env('BERTH_RUNTIME'),
+    )
+    .addOption(file('--runsc <file>', "a gVisor binary to use instead of Debian's", 'BERTH_RUNSC'))
+    .addOption(
+      file('--firecracker <folder>', 'where firecracker and jailer are (default: on PATH)', 'BERTH_FIRECRACKER'),
+    )
+    .addOption(file('--guest-kernel <file>', "a vmlinux to use instead of Debian's", 'BERTH_GUEST_KERNEL'))
+    .addOption(file('--guest-initramfs <file>', "an archive to unpack over Berth's initramfs", 'BERTH_GUEST_INITRAMFS'))
+    .addOption(
+      new Option('--boot-seconds <seconds>', 'how long a virtual machine may take to boot')
+        .env('BERTH_BOOT_SECONDS')
+        .default(DEFAULT_BOOT_SECONDS)
+        .argParser(between(1, 3600)),
+    )
+
+const withWorkerSetup = (command: Command) =>
+  withRuntimeChoice(command)
     .addOption(dataDir())
-    .addOption(
-      new Option('--cache-dir <folder>', 'where set-up keeps what it builds')
-        .env('BERTH_CACHE_DIR')
-        .default(DEFAULT_CACHE_FOLDER)
-        .argParser(path),
-    )
-    .addOption(
-      new Option('--runsc <file>', "a gVisor binary to use instead of Debian's").env('BERTH_RUNSC').argParser(path),
-    )
     .option('--slots <count>', 'the most sandboxes on one worker (default: by memory)', between(1, MAX_SLOTS))
     .option(
       '--egress-open <range>',
@@ -113,7 +131,7 @@ withWorkerSetup(program.command('up').description('set up what is missing, and s
   .option('--disk-mib <size>', "each new sandbox's writable disk", between(16, 2 ** 24), 10_240)
   .action(up)
 
-program.command('doctor').description('say what this machine lacks').action(doctor)
+withRuntimeChoice(program.command('doctor').description('say what this machine lacks')).action(doctor)
 
 program
   .command('enrol')

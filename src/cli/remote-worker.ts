@@ -34,11 +34,12 @@ export async function runRemoteWorker(name: string, options: WorkerSetup & { con
     throw new BerthError('unavailable', `worker ${name} has no certificate; run berth enrol ${name} first`)
   }
   data.prepare()
-  const builds = await provision(data, options, say)
+  const { builds, runtimes } = await provision(data, options, say)
   const stopped = stopSignal()
   const worker = startWorkerChild(data, options, {
     name,
     builds,
+    runtimes,
     count: 1,
     network: { control: options.control, listen: options.listen },
   })

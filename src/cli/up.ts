@@ -51,7 +51,7 @@ export async function up(options: UpOptions): Promise<void> {
     throw new BerthError('unavailable', `Berth is already running on ${data.root}; stop it, or pass another --data-dir`)
   }
   const apiKey = (await data.readEnv())?.apiKey ?? generateApiKey()
-  const builds = await provision(data, options, say)
+  const { builds, runtimes } = await provision(data, options, say)
   const stopped = stopSignal()
 
   const { host, port, publicUrl, clusterListen, privatePorts, cpus, memoryMib, diskMib } = options
@@ -86,7 +86,7 @@ export async function up(options: UpOptions): Promise<void> {
 
   const count = options.workers
   const workers = Array.from({ length: count }, (_, index) =>
-    startWorkerChild(data, options, { name: `w${index + 1}`, builds, count }),
+    startWorkerChild(data, options, { name: `w${index + 1}`, builds, runtimes, count }),
   )
   await Promise.all(workers.map((worker) => worker.ready())).catch(async (error) => {
     // The next start must not find them still holding their locks and the port.

@@ -1,17 +1,16 @@
 import { readFileSync } from 'node:fs'
 import { totalmem } from 'node:os'
 import { getCACertificates } from 'node:tls'
-import { MiB } from '../common/limits.ts'
+import { MiB, SECOND } from '../common/limits.ts'
 import { Child } from './child.ts'
 import type { DataFolder } from './data-folder.ts'
 import type { WorkerConfig, WorkerSecrets } from './process-config.ts'
+import type { ProvisionOptions } from './setup/provision.ts'
 import { say } from './shared.ts'
 
 /** The options of any command that runs workers. */
-export interface WorkerSetup {
+export interface WorkerSetup extends ProvisionOptions {
   dataDir: string
-  cacheDir: string
-  runsc?: string
   slots?: number
   egressOpen?: string[]
   dnsServer?: string[]
@@ -27,11 +26,11 @@ export const MAX_SLOTS = 10_000
 export function startWorkerChild(
   data: DataFolder,
   options: WorkerSetup,
-  { count, ...own }: Pick<WorkerConfig, 'name' | 'builds' | 'network'> & { count: number },
+  { count, ...own }: Pick<WorkerConfig, 'name' | 'builds' | 'runtimes' | 'network'> & { count: number },
 ): Child<null> {
   const slots = options.slots ?? Math.min(Math.ceil(totalmem() / TYPICAL_SANDBOX / count), MAX_SLOTS)
   const egress = { opened: options.egressOpen ?? [], dnsServers: options.dnsServer ?? [] }
-  const config: WorkerConfig = { ...own, dataDir: data.root, slots, egress }
+  const config: WorkerConfig = { ...own, dataDir: data.root, slots, egress, bootMs: options.bootSeconds * SECOND }
   const extraRoots = options.upstreamCa ? [readFileSync(options.upstreamCa, 'utf8')] : []
   const trustedRoots = [...new Set([...getCACertificates('bundled'), ...getCACertificates('system'), ...extraRoots])]
   const secrets: WorkerSecrets = { upstreamProxy: options.upstreamProxy, trustedRoots }

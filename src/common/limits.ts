@@ -33,6 +33,7 @@ export const limits = {
   signedUrlSearches: 64,
 
   processesPerUser: 512,
+  openFiles: 65_536,
   retainedOutput: MiB,
   retainedExits: 16,
   readerLag: 4 * MiB,

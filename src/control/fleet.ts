@@ -2,7 +2,15 @@ import type { Selectable } from 'kysely'
 import type { Clock } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
 import type { Placement, WorkerId } from '../identity/execution.ts'
-import { type Renewal, type Resident, type WorkerService, workerCalls } from '../wire/cluster-calls.ts'
+import {
+  type Needs,
+  type Offer,
+  type Renewal,
+  type Resident,
+  shortfall,
+  type WorkerService,
+  workerCalls,
+} from '../wire/cluster-calls.ts'
 import { client } from '../wire/contract.ts'
 import { type DialWorker, LinkPool } from '../wire/link-pool.ts'
 import { Rpc } from '../wire/rpc.ts'
@@ -12,18 +20,24 @@ export interface Worker {
   id: WorkerId
   placement: Placement
   address: string
-  runtime: string
+  offer: Offer
   slots: number
   draining: boolean
   /** By this clock. The worker's own reckoning ends earlier, as it counts from when it asked. */
   leaseEnds: number
 }
 
+export interface Wish {
+  prefer?: WorkerId
+  avoid?: WorkerId[]
+  needs?: Needs
+}
+
 const fromRow = (row: Selectable<Schema['workers']>): Worker => ({
   id: row.id as WorkerId,
   placement: JSON.parse(row.placement_json),
   address: row.address,
-  runtime: row.runtime,
+  offer: JSON.parse(row.offer_json),
   slots: row.slots,
   draining: row.draining === 1,
   leaseEnds: row.lease_ends,
@@ -86,12 +100,20 @@ export class Fleet {
   }
 
   /** The preferred worker if it has room, as it holds the data; otherwise the one with most room. */
-  async choose(wish: { prefer?: WorkerId; avoid?: WorkerId[] }, db = this.db): Promise<Placement | undefined> {
+  async choose(wish: Wish, db = this.db): Promise<Placement | undefined> {
     const room = (worker: Worker & { sandboxes: number }) => worker.slots - worker.sandboxes
+    const suits = ({ id, offer }: Worker) => !wish.avoid?.includes(id) && !(wish.needs && shortfall(offer, wish.needs))
     const able = (await this.list(db)).filter(
-      (worker) => this.isLive(worker) && !worker.draining && room(worker) > 0 && !wish.avoid?.includes(worker.id),
+      (worker) => this.isLive(worker) && !worker.draining && room(worker) > 0 && suits(worker),
     )
     return (able.find(({ id }) => id === wish.prefer) ?? able.sort((a, b) => room(b) - room(a))[0])?.placement
+  }
+
+  /** What is lacking, if there are live workers and none of them has all that is needed, however much room. */
+  async unmet({ needs, avoid }: Wish, db = this.db): Promise<string | undefined> {
+    const live = (await this.list(db)).filter((worker) => this.isLive(worker) && !avoid?.includes(worker.id))
+    const lacks = live.map(({ offer }) => needs && shortfall(offer, needs))
+    return lacks.every(Boolean) ? lacks[0] : undefined
   }
 
   async setDraining(id: WorkerId, draining: boolean): Promise<void> {
@@ -110,7 +132,7 @@ export class Fleet {
    * Extends the lease and reads what it covers, in one transaction. So a rollback either comes first and is left
    * out of the answer, or comes after and sees a live lease.
    */
-  renew({ placement, address, runtime, slots, machine }: Renewal) {
+  renew({ placement, address, offer, slots, machine }: Renewal) {
     const { worker: id, boot } = placement
     return this.db.transaction().execute(async (tx) => {
       const known = await this.find(id, tx)
@@ -128,7 +150,7 @@ export class Fleet {
         id,
         boot,
         address,
-        runtime,
+        offer_json: JSON.stringify(offer),
         slots,
         machine_json: JSON.stringify(machine.addresses),
         placement_json: JSON.stringify(placement),

@@ -112,6 +112,8 @@ export class Snapshots {
     const worker = await this.fleet.get(placement.worker)
     if (!this.fleet.isLive(worker)) throw unreachable(sandbox)
     const service = await this.fleet.call(worker)
-    return service.checkpoint({ sandbox: sandbox.id, generation, activation, snapshot, memory, fence: false })
+    const taken = service.checkpoint({ sandbox: sandbox.id, generation, activation, snapshot, memory, fence: false })
+    // A virtual machine needs a new activation now. If that fails, its worker's next report brings another try.
+    return taken.finally(() => this.lifecycle.mend(sandbox).catch(() => {}))
   }
 }

@@ -33,7 +33,8 @@ export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys)
     const worker = await fleet.get(placement.worker)
     const { substrate, podUid } = placement
     const condition = fleet.isLive(worker) ? phase.name : 'unreachable'
-    return { generation, worker: worker.id, substrate, runtime: worker.runtime, activation, podUid, state: condition }
+    const runtime = state.needs?.runtime ?? worker.offer.runtimes[0]
+    return { generation, worker: worker.id, substrate, runtime, activation, podUid, state: condition }
   }
 
   async function chosenSnapshot(c: ApiContext, sandbox: Sandbox) {
@@ -48,7 +49,7 @@ export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys)
   const workers = async () =>
     (await fleet.list()).map((worker) => ({
       id: worker.id,
-      runtime: worker.runtime,
+      runtime: worker.offer.runtimes[0],
       substrate: worker.placement.substrate,
       address: worker.address,
       state: !fleet.isLive(worker) ? 'unreachable' : worker.draining ? 'draining' : 'ready',

@@ -1,5 +1,6 @@
 import { BerthError } from '../common/errors.ts'
 import { ignoreSignals, signal } from '../linux/spawn.ts'
+import type { MachineSettings } from '../wire/guest-layout.ts'
 import { exportLayer } from './disk-layer.ts'
 import { readFile } from './files/download.ts'
 import { listDirectory, makeDirectory, move, remove, stat } from './files/tree.ts'
@@ -7,6 +8,8 @@ import { writeFiles } from './files/upload.ts'
 import { createWatcher, drainWatcher, removeWatcher, watch } from './files/watchers.ts'
 import * as loop from './loop.ts'
 import { configureNetwork } from './network.ts'
+import { underGvisor } from './platform/gvisor.ts'
+import { inVirtualMachine } from './platform/virtual-machine.ts'
 import { joinPort } from './ports.ts'
 import { SIGCONT, SIGSTOP, startReaping } from './processes/children.ts'
 import { ProcessTable } from './processes/process-table.ts'
@@ -18,13 +21,14 @@ import { Transport } from './transport.ts'
 const EVERY_OTHER_PROCESS = -1
 
 /** The guest's init: it runs callers' operations, and never returns. */
-export function runAgent(transportFd: number): never {
+export function runAgent(machine: MachineSettings | undefined): never {
   process.umask(0o022)
   // Linux shields init from these, and older gVisor does not.
   ignoreSignals('SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2')
   startReaping()
-  const transport = new Transport(transportFd)
+  const transport = new Transport()
   const processes = new ProcessTable()
+  const platform = machine ? inVirtualMachine(transport, processes, machine) : underGvisor(transport)
   let layer: string | undefined
   let stoppedForExport = false
   const carryOn = () => {
@@ -35,9 +39,12 @@ export function runAgent(transportFd: number): never {
   const streams: StreamTable = new StreamTable(transport, loop, {
     async boot(_, stream) {
       layer = await mountRoot(stream)
+      platform.booted()
       serveSudo()
     },
-    assume({ history, env, keepStreams, caCertificate }) {
+    assume(present) {
+      const { history, env, keepStreams, caCertificate } = present
+      platform.resume(present)
       configureNetwork(caCertificate)
       streams.assume(history, keepStreams)
       processes.environment = env
@@ -50,6 +57,8 @@ export function runAgent(transportFd: number): never {
       return exportLayer(layer, stream).finally(hold ? undefined : carryOn)
     },
     relieveMemory: ({ limitMiB }) => processes.killLargest(limitMiB),
+    hold: () => platform.hold(),
+    awaitMemoryKill: (_, stream) => platform.awaitMemoryKill(stream),
 
     ping() {},
     listProcesses: (_, stream) => processes.list(stream),
@@ -76,5 +85,5 @@ export function runAgent(transportFd: number): never {
 
   transport.onFrame = (frame) => streams.receive(frame)
   transport.onReset = () => streams.detachAll()
-  return loop.runLoop(transportFd, () => transport.flush())
+  return loop.runLoop(platform.hostFd, () => transport.flush())
 }

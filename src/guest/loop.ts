@@ -82,11 +82,11 @@ function rewatch(fd: number): void {
   epoll.change(fd, 0, mask)
 }
 
-export function runLoop(hostFd: number, beforeWaiting: () => void): never {
+export function runLoop(hostFd: number | undefined, beforeWaiting: () => void): never {
   for (let lastWait = 0; ; ) {
     beforeWaiting()
     const now = performance.now()
-    if (now - lastWait > GAP) rewatch(hostFd)
+    if (hostFd !== undefined && now - lastWait > GAP) rewatch(hostFd)
     lastWait = now
     const wait = timers.size === 0 ? -1 : Math.max(0, Math.min(Math.ceil(earliest - runningTime()), LONGEST_WAIT))
     epoll.wait(wait, dispatch)

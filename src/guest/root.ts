@@ -1,6 +1,6 @@
 import { constants, mkdirSync, openSync } from 'node:fs'
 import { O_CLOEXEC } from '../linux/libc.ts'
-import { bindMount, mount, pivotRoot, withholdAdministration } from '../linux/privileges.ts'
+import { bindMount, mount, pivotRoot } from '../linux/privileges.ts'
 import { guestPaths } from '../wire/guest-layout.ts'
 import type { Stream } from '../wire/stream.ts'
 import { importLayer } from './disk-layer.ts'
@@ -20,6 +20,5 @@ export async function mountRoot(savedLayer: Stream): Promise<string> {
   const hiddenDisk = openSync(disk, constants.O_RDONLY | O_CLOEXEC)
   pivotRoot(root)
   mkdirSync(STAGING, { mode: 0o700, recursive: true })
-  withholdAdministration()
   return `/proc/self/fd/${hiddenDisk}/upper`
 }

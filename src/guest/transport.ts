@@ -1,28 +1,27 @@
-import { readSome, setNonBlocking, WOULD_BLOCK } from '../linux/descriptors.ts'
+import { readSome, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { batched } from '../wire/batch.ts'
 import { type Frame, FrameParser, FrameType, typeOf } from '../wire/frame.ts'
 import type { FrameSink } from '../wire/link.ts'
 import { countTraffic } from '../wire/spent-buffers.ts'
 import { syncAnswer } from '../wire/sync.ts'
-import { after, whileReadable } from './loop.ts'
+import { whileReadable } from './loop.ts'
 import { scratch } from './scratch.ts'
 import { Writer } from './writer.ts'
 
-const RETRY_MS = 10
-
-/** The agent's end of the socket to its bridge. A restore puts a new socket behind the same descriptor. */
+/** The agent's end of the connection to its bridge. */
 export class Transport implements FrameSink {
   #pending: Frame[] = []
-  readonly #writer: Writer
+  #connection: { fd: number; writer: Writer; ended: () => void } | undefined
   readonly #parser = new FrameParser((frame) => this.#receive(frame))
   onFrame: (frame: Frame) => void = () => {}
   /** The channels of the last bridge connection are void. */
   onReset: () => void = () => {}
 
-  constructor(private readonly fd: number) {
-    setNonBlocking(fd)
-    this.#writer = new Writer(fd)
-    whileReadable(fd, this.#read)
+  /** Takes a non-blocking descriptor in place of the last. `ended` is called once it is no longer used. */
+  use(fd: number, ended: () => void): void {
+    this.#end()
+    this.#connection = { fd, writer: new Writer(fd), ended }
+    whileReadable(fd, () => this.#read(fd))
   }
 
   send(frame: Frame): void {
@@ -31,19 +30,22 @@ export class Transport implements FrameSink {
   }
 
   flush(): void {
-    for (const bytes of batched(this.#pending.splice(0))) this.#writer.write(bytes)
+    for (const bytes of batched(this.#pending.splice(0))) this.#connection?.writer.write(bytes)
   }
 
-  readonly #read = (): void => {
-    const length = readSome(this.fd, scratch)
-    if (length === WOULD_BLOCK) return
+  #read(fd: number): void {
+    const length = readSome(fd, scratch)
     if (length > 0) this.#parser.push(Buffer.from(scratch.subarray(0, length)))
-    else {
-      // The bridge is gone, and nothing will announce its successor.
-      this.#reset()
-      whileReadable(this.fd, undefined)
-      after(RETRY_MS, () => whileReadable(this.fd, this.#read))
-    }
+    else if (length !== WOULD_BLOCK) this.#end()
+  }
+
+  #end(): void {
+    if (!this.#connection) return
+    const { fd, ended } = this.#connection
+    this.#reset()
+    this.#connection = undefined
+    whileReadable(fd, undefined)
+    ended()
   }
 
   #receive(frame: Frame): void {
@@ -58,6 +60,6 @@ export class Transport implements FrameSink {
   #reset(): void {
     this.onReset()
     this.#pending = []
-    this.#writer.discard()
+    this.#connection?.writer.discard()
   }
 }

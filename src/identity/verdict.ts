@@ -47,3 +47,13 @@ export function compare(selected: ExecutionIdentity, reached: ExecutionIdentity 
 }
 
 export const isSameExecution = (a: ExecutionIdentity, b: ExecutionIdentity | undefined) => compare(a, b) === accept
+
+/** A bridge or transport is not what the worker recorded. Nothing has been sent to it. */
+export class Unverified extends Error {
+  constructor(
+    readonly refusal: Refusal,
+    message: string,
+  ) {
+    super(message)
+  }
+}

@@ -1,5 +1,6 @@
 import { ptr } from 'bun:ffi'
-import { check, cString, libc, O_CLOEXEC, O_NONBLOCK } from './libc.ts'
+import { closeSync } from 'node:fs'
+import { check, cString, libc, O_CLOEXEC, O_NONBLOCK, systemError } from './libc.ts'
 import { AF_UNIX, SOCK_STREAM, SOL_SOCKET } from './unix-sockets.ts'
 
 // Unix sockets by bare descriptor, since `node:net` cannot carry descriptors over one.
@@ -11,11 +12,13 @@ const CONTROL_HEADER_WORDS = 4
 function unixSocket(call: 'bind' | 'connect', path: string, flags: number): number {
   const fd = check(libc.socket(AF_UNIX, SOCK_STREAM | O_CLOEXEC | flags, 0), 'socket')
   const address = Buffer.concat([Buffer.of(AF_UNIX, 0), cString(path)])
-  check(libc[call](fd, address, address.length), `${call} ${path}`)
-  return fd
+  if (libc[call](fd, address, address.length) === 0) return fd
+  const error = systemError(`${call} ${path}`)
+  closeSync(fd)
+  throw error
 }
 
-export const connectTo = (path: string) => unixSocket('connect', path, 0)
+export const connectTo = (path: string, flags = 0) => unixSocket('connect', path, flags)
 
 export function listenAt(path: string): number {
   const fd = unixSocket('bind', path, O_NONBLOCK)

@@ -2,9 +2,10 @@ import { closeSync, openSync } from 'node:fs'
 import { constants } from 'node:os'
 import { check, errno, libc, O_CLOEXEC, O_NONBLOCK, systemError } from './libc.ts'
 
-const { EAGAIN, EINTR } = constants.errno
+const { EAGAIN, EINTR, ENXIO } = constants.errno
 const F_GETFL = 3
 const F_SETFL = 4
+const SEEK_DATA = 3
 const FIONREAD = 0x541b
 const LOCK_EXCLUSIVE_NOW = 2 | 4
 
@@ -34,6 +35,12 @@ export function bytesWaiting(fd: number): number {
   const count = new Int32Array(1)
   libc.ioctl(fd, FIONREAD, count)
   return count[0] as number
+}
+
+/** Where a sparse file next has data, at or after that offset. Undefined if only a hole is left. */
+export function nextData(fd: number, offset: number): number | undefined {
+  const found = libc.lseek(fd, offset, SEEK_DATA)
+  return found < 0 && errno() === ENXIO ? undefined : check(found, 'SEEK_DATA')
 }
 
 export function pipe(): { read: number; write: number } {

@@ -7,6 +7,8 @@ export const { symbols: libc } = dlopen('libc.so.6', {
   __errno_location: { args: [], returns: pointer },
   syscall: { args: [size, size, size, size], returns: size },
   clock_gettime: { args: [int, pointer], returns: int },
+  clock_settime: { args: [int, pointer], returns: int },
+  lseek: { args: [int, size, int], returns: size },
   flock: { args: [int, int], returns: int },
   socket: { args: [int, int, int], returns: int },
   socketpair: { args: [int, int, int, pointer], returns: int },

@@ -44,14 +44,24 @@ export function fileIdentity(path: string): string {
   return `${dev}:${ino}`
 }
 
-let kernelBoot: string | undefined
+let bootId: string | undefined
+
+export function kernelBoot(): string {
+  bootId ??= readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim()
+  return bootId
+}
 
 /** Undefined for a process that has ended. */
 export function identify(pid: number): ProcessIdentity | undefined {
-  kernelBoot ??= readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim()
   const executable = ifPresent(() => fileIdentity(`/proc/${pid}/exe`))
   const status = processStatus(pid)
-  return executable && status ? { pid, started: `${kernelBoot}:${status.start}`, executable } : undefined
+  return executable && status ? { pid, started: `${kernelBoot()}:${status.start}`, executable } : undefined
+}
+
+export function identifyStarted(pid: number, what: string): ProcessIdentity {
+  const identity = identify(pid)
+  if (!identity) throw new Error(`the ${what} process ended as soon as it started`)
+  return identity
 }
 
 /** How the process now at that PID differs from the one recorded, if it does. */

@@ -17,12 +17,10 @@ export interface PeerCredentials {
 export const descriptorOf = (socket: Socket) => (socket as unknown as { _handle: { fd: number } })._handle.fd
 
 /** Who called `listen` or `connect` at the other end of this very connection, as the kernel recorded it. */
-export function peerCredentials(socket: Socket): PeerCredentials {
+export function peerCredentials(socket: Socket | number): PeerCredentials {
   const ucred = new Uint32Array(3)
-  check(
-    libc.getsockopt(descriptorOf(socket), SOL_SOCKET, SO_PEERCRED, ucred, Uint32Array.of(ucred.byteLength)),
-    'SO_PEERCRED',
-  )
+  const fd = typeof socket === 'number' ? socket : descriptorOf(socket)
+  check(libc.getsockopt(fd, SOL_SOCKET, SO_PEERCRED, ucred, Uint32Array.of(ucred.byteLength)), 'SO_PEERCRED')
   return { pid: ucred[0] as number, uid: ucred[1] as number }
 }
 

@@ -1,3 +1,4 @@
 import { runAgent } from '../guest/agent.ts'
 
-runAgent(0)
+const [, , machine] = process.argv
+runAgent(machine ? JSON.parse(machine) : undefined)

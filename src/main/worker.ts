@@ -11,15 +11,19 @@ import type { WorkerConfig, WorkerSecrets } from '../cli/process-config.ts'
 import { WorkerId } from '../identity/execution.ts'
 import { systemClock as clock } from '../linux/clock.ts'
 import { tryLock } from '../linux/descriptors.ts'
+import { firecracker } from '../runtimes/firecracker/firecracker.ts'
 import { gvisor } from '../runtimes/gvisor/gvisor.ts'
 import { Artifacts } from '../storage/artifacts.ts'
 import { nextBoot } from '../storage/durable-files.ts'
 import { SnapshotStore } from '../storage/snapshot-store.ts'
 import { ClosedRanges } from '../worker/egress/closed-ranges.ts'
 import { Dialer } from '../worker/egress/dialer.ts'
+import { BootSnapshots } from '../worker/machine/boot-snapshots.ts'
 import { LocalHost } from '../worker/machine/local-host.ts'
 import { RecordFolder } from '../worker/records.ts'
 import { startWorker } from '../worker/worker.ts'
+
+const RUNTIMES = { firecracker, gvisor }
 
 let worker: Awaited<ReturnType<typeof startWorker>> | undefined
 
@@ -38,7 +42,8 @@ async function closedRanges({ egress, network }: WorkerConfig): Promise<ClosedRa
 }
 
 async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void> {
-  const { dataDir, name, slots, builds, network: addresses } = config
+  const { dataDir, name, slots, builds, bootMs, network: addresses } = config
+  const [first, ...others] = config.runtimes
   const log = startLogging(name)
   const data = new DataFolder(dataDir)
   const folder = data.worker(name)
@@ -66,13 +71,14 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
     slots,
     clock,
     log,
-    runtime: gvisor.name,
     snapshots: store,
     closed,
     placement: { worker: id, boot: await nextBoot(join(folder, 'boot')), substrate: 'direct' },
     host: new LocalHost({
       folder: join(folder, 'executions'),
-      runtime: gvisor,
+      runtimes: { offered: [RUNTIMES[first], ...others.map((name) => RUNTIMES[name])], known: Object.values(RUNTIMES) },
+      boots: new BootSnapshots(data.boots, { artifacts, bootMs }),
+      bootMs,
       builds,
       bridge,
       artifacts,

@@ -1,5 +1,6 @@
 import type { FileHandle } from 'node:fs/promises'
 import { KiB, MiB } from '../common/limits.ts'
+import { nextData } from '../linux/descriptors.ts'
 
 const PAGE = 4 * KiB
 const MIN_CHUNK = 256 * KiB
@@ -21,18 +22,33 @@ export function chunkLength(bytes: Buffer): number {
   return limit
 }
 
-export async function* chunksOf(file: FileHandle): AsyncGenerator<Buffer> {
-  let rest: Buffer = Buffer.alloc(0)
-  for (let ended = false; !ended; ) {
-    const block = Buffer.allocUnsafeSlow(READ_BYTES)
-    block.set(rest)
-    const { bytesRead } = await file.read(block, rest.length)
-    ended = bytesRead === 0
-    rest = block.subarray(0, rest.length + bytesRead)
-    while (rest.length >= (ended ? 1 : MAX_CHUNK)) {
-      const length = chunkLength(rest)
-      yield rest.subarray(0, length)
-      rest = rest.subarray(length)
+/** The parts of a sparse file that hold data. A hole smaller than a chunk counts as data. */
+function* extentsOf(fd: number, size: number): Generator<[start: number, end: number]> {
+  const cellWithData = (from: number) => Math.floor((nextData(fd, from) ?? Infinity) / MIN_CHUNK) * MIN_CHUNK
+  for (let start = cellWithData(0); start < size; ) {
+    let end = start + MIN_CHUNK
+    while (end < size && cellWithData(end) === end) end += MIN_CHUNK
+    yield [start, Math.min(end, size)]
+    start = cellWithData(end)
+  }
+}
+
+/** The file's data in order, each chunk with its offset. Holes are left out. */
+export async function* chunksOf(file: FileHandle, size: number): AsyncGenerator<{ offset: number; bytes: Buffer }> {
+  for (const [start, end] of extentsOf(file.fd, size)) {
+    let rest: Buffer = Buffer.alloc(0)
+    for (let read = start; read < end; ) {
+      const block = Buffer.allocUnsafeSlow(Math.min(READ_BYTES, rest.length + end - read))
+      block.set(rest)
+      const { bytesRead } = await file.read(block, rest.length, block.length - rest.length, read)
+      if (bytesRead === 0) throw new Error('a file shrank while it was being stored')
+      read += bytesRead
+      rest = block.subarray(0, rest.length + bytesRead)
+      while (rest.length >= (read === end ? 1 : MAX_CHUNK)) {
+        const length = chunkLength(rest)
+        yield { offset: read - rest.length, bytes: rest.subarray(0, length) }
+        rest = rest.subarray(length)
+      }
     }
   }
 }

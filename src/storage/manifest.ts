@@ -16,7 +16,13 @@ export const MANIFEST_FORMAT = 1
 export const Manifest = z.object({
   format: z.literal(MANIFEST_FORMAT, 'it was written by a newer Berth'),
   pins: Pins,
-  /** Each file as its chunks in order: the SHA-256 and the length of the bytes before compression. */
-  files: z.record(z.string().regex(/^\w[\w.-]*$/), z.array(z.tuple([Digest, z.int().positive().max(MAX_CHUNK)]))),
+  /** Each chunk is its offset, and the SHA-256 and length of its bytes before compression. The rest is zeros. */
+  files: z.record(
+    z.string().regex(/^\w[\w.-]*$/),
+    z.object({
+      size: z.int().nonnegative(),
+      chunks: z.array(z.tuple([z.int().nonnegative(), Digest, z.int().positive().max(MAX_CHUNK)])),
+    }),
+  ),
 })
 export type Manifest = z.infer<typeof Manifest>

@@ -41,14 +41,15 @@ export class SnapshotStore {
       const manifest: Manifest = { format: MANIFEST_FORMAT, pins, files: {} }
       const stored = new Set<string>()
       for (const name of await readdir(source)) {
-        const chunks: Manifest['files'][string] = []
-        manifest.files[name] = chunks
         await using file = await open(join(source, name))
-        await inParallel(chunksOf(file), WIDTH, async (bytes) => {
-          const entry: [string, number] = ['', bytes.length]
+        const { size } = await file.stat()
+        const chunks: Manifest['files'][string]['chunks'] = []
+        manifest.files[name] = { size, chunks }
+        await inParallel(chunksOf(file, size), WIDTH, async ({ offset, bytes }) => {
+          const entry: (typeof chunks)[number] = [offset, '', bytes.length]
           chunks.push(entry)
           const digest = await sha256(bytes)
-          entry[0] = digest
+          entry[1] = digest
           if (stored.has(digest)) return
           stored.add(digest)
           await this.#store(id, digest, bytes, previous)
@@ -74,12 +75,10 @@ export class SnapshotStore {
 
   /** Writes the snapshot's files into `target`, checking every chunk. */
   async load(id: string, manifest: Manifest, target: string): Promise<void> {
-    for (const [name, chunks] of Object.entries(manifest.files)) {
+    for (const [name, { size, chunks }] of Object.entries(manifest.files)) {
       await using file = await open(join(target, name), 'wx', 0o600)
-      let next = 0
-      await inParallel(chunks, WIDTH, async ([digest, length]) => {
-        const position = next
-        next += length
+      await file.truncate(size)
+      await inParallel(chunks, WIDTH, async ([position, digest, length]) => {
         const bytes = await this.#read(id, digest).catch((error) => {
           throw unusable(
             id,

@@ -18,6 +18,8 @@ export interface BridgeCalls {
   open(state: GatewayState): Promise<void>
   /** Detaches every stream, and thaws the guest so that it can be saved. */
   fence(): Promise<void>
+  /** Resets the guest's outbound connections, which this process's end would pass off as finished. */
+  resetOutbound(): Promise<void>
   /** The uptime at which the guest must freeze, and the keys to verify with until then. */
   lease(request: { until: number; keys: KeyBundle | undefined }): Promise<void>
 }

@@ -6,13 +6,29 @@ import type { Service } from './contract.ts'
 // The calls between the control plane and its workers. Each may be repeated, delayed or overtaken.
 
 const counter = z.int().positive()
+const strings = z.array(z.string())
 const done = z.object({})
 
 export const Digest = z.string().regex(/^[0-9a-f]{64}$/)
 export const SnapshotId = z.string().regex(/^[a-z0-9]{1,64}$/)
 
-/** The digest is the manifest's, which in turn holds the digest of every chunk. */
-export const SnapshotRef = z.object({ id: SnapshotId, digest: Digest, memory: z.boolean() })
+/** What a guest, and any snapshot of its memory, needs of a worker. */
+export const Needs = z.object({ runtime: z.string(), cpuFeatures: strings })
+export type Needs = z.infer<typeof Needs>
+
+/** What a worker has. New guests get the first runtime. */
+export const Offer = z.object({ runtimes: z.tuple([z.string()], z.string()), cpuFeatures: strings })
+export type Offer = z.infer<typeof Offer>
+
+/** What the worker lacks, if anything. */
+export function shortfall({ runtimes, cpuFeatures }: Offer, needs: Needs): string | undefined {
+  if (!runtimes.includes(needs.runtime)) return `it needs ${needs.runtime}`
+  const missing = needs.cpuFeatures.filter((feature) => !cpuFeatures.includes(feature))
+  return missing.length > 0 ? `it needs a CPU with ${missing.join(', ')}` : undefined
+}
+
+/** The digest is the manifest's, which in turn holds the digest of every chunk. A disk alone has no needs. */
+export const SnapshotRef = z.object({ id: SnapshotId, digest: Digest, memory: z.boolean(), needs: Needs.optional() })
 export type SnapshotRef = z.infer<typeof SnapshotRef>
 
 export const Resources = z.object({ cpus: counter, memoryMiB: counter, diskMiB: counter })
@@ -26,8 +42,6 @@ export const Launch = z.object({
   snapshot: SnapshotRef.optional(),
 })
 export type Launch = z.infer<typeof Launch>
-
-const strings = z.array(z.string())
 
 /** A SOCKS5 proxy for all of one sandbox's connections. */
 export const EgressProxy = z.object({
@@ -85,7 +99,7 @@ export type Resident = z.infer<typeof Resident>
 
 export const workerCalls = {
   /** Starts or restores a generation, closed to traffic. */
-  launch: { request: Launch.extend({ boot: counter }), reply: done },
+  launch: { request: Launch.extend({ boot: counter }), reply: Needs },
   /** Verifies the bridge and transport, and opens one activation to traffic. */
   activate: { request: Activation, reply: done },
   /** Answers once the snapshot is durable. */
@@ -102,7 +116,7 @@ export type WorkerService = Service<typeof workerCalls>
 export const Renewal = z.object({
   placement: Placement,
   address: z.string().max(300),
-  runtime: z.string().max(30),
+  offer: Offer,
   slots: counter,
   /** Its machine's addresses, and the digest of the cluster's as it last heard them. */
   machine: z.object({ addresses: z.array(z.string().max(45)), clusterDigest: z.string() }),

@@ -1,6 +1,9 @@
 /** Every sandbox has the same addresses, each in a network of its own, so a snapshot fits anywhere. */
 export const GUEST_ADDRESS = '169.254.0.21'
 export const GATEWAY_ADDRESS = '169.254.0.22'
+export const GUEST_MAC = '02:00:00:00:00:21'
+/** The gateway's end of the guest's link. */
+export const GATEWAY_LINK = 'gateway'
 
 /** Where the kernel sends all of a guest's connections and name look-ups, inside the gateway's namespace. */
 export const GATEWAY_TCP_PORT = 15_001

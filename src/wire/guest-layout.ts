@@ -29,3 +29,14 @@ export const GUEST_TRUST_VARIABLES = {
   SSL_CERT_FILE: GUEST_CA_BUNDLE,
   REQUESTS_CA_BUNDLE: GUEST_CA_BUNDLE,
 }
+
+/** What the agent is told, as its one argument, when it is the init of a virtual machine. */
+export interface MachineSettings {
+  memoryMiB: number
+  /** The only VSOCK address that it takes connections from. */
+  hostCid: number
+}
+
+export const AGENT_VSOCK_PORT = 1024
+/** What the agent says first on each VSOCK connection, which shows that the connection was not reset on its way. */
+export const AGENT_GREETING = 'berth\n'

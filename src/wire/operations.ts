@@ -25,6 +25,8 @@ export const operations = {
   assume: { code: 2, scope: 'manager' },
   exportDisk: { code: 3, scope: 'manager' },
   relieveMemory: { code: 4, scope: 'manager' },
+  hold: { code: 5, scope: 'manager' },
+  awaitMemoryKill: { code: 6, scope: 'manager' },
 
   ping: { code: 16, scope: processes('read'), replay: 'restart' },
   listProcesses: { code: 17, scope: processes('read'), replay: 'restart' },
@@ -74,10 +76,15 @@ type None = Record<string, never>
 export interface Arguments {
   /** Takes an exported disk as records, if there is one, and then mounts the root. */
   boot: None
-  assume: { history: string; env: Environment; keepStreams: boolean; caCertificate: string }
+  /** A guest with a kernel of its own takes the time and the seed, in hex, before its processes run again. */
+  assume: { history: string; env: Environment; keepStreams: boolean; caCertificate: string; now: number; seed: string }
   /** Stops every process, for one instant's disk. With `hold` they stay stopped until the next `assume`. */
   exportDisk: { hold: boolean }
   relieveMemory: { limitMiB: number }
+  /** In a virtual machine: freezes every process until the next `assume`. */
+  hold: None
+  /** In a virtual machine: ends once its kernel has had to kill for lack of memory. */
+  awaitMemoryKill: None
 
   ping: None
   listProcesses: None

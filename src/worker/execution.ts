@@ -1,16 +1,17 @@
-import { type Clock, within } from '../common/clock.ts'
+import { randomBytes } from 'node:crypto'
+import { type Clock, sleep, within } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import type { ExecutionIdentity } from '../identity/execution.ts'
 import type { KeyBundle } from '../identity/key-bundle.ts'
-import { deny, isSameExecution, type Refusal, refresh } from '../identity/verdict.ts'
+import { deny, isSameExecution, type Refusal, refresh, Unverified } from '../identity/verdict.ts'
 import type { Activation, Checkpoint, Health, Renewal, SnapshotRef } from '../wire/cluster-calls.ts'
 import type { ManagerCalls } from '../wire/manager-calls.ts'
 import type { Arguments, ManagerOperation } from '../wire/operations.ts'
 import { readToEnd } from '../wire/stream.ts'
 import type { Standing } from './admission.ts'
 import { BridgeConnection } from './bridge-connection.ts'
-import { type Guest, Unverified } from './host.ts'
+import type { Guest } from './host.ts'
 import type { RuntimeRecord } from './records.ts'
 
 export type ResidentRecord = NonNullable<RuntimeRecord['resident']>
@@ -46,12 +47,8 @@ export class Execution implements Standing {
   ) {
     guest.supervise({
       relieveMemory: async () => {
-        const limitMiB = record.launch.resources.memoryMiB
-        await this.#tellAgent('relieveMemory', { limitMiB })
-        around.notice({
-          kind: 'out_of_memory',
-          detail: { message: `its largest process group was killed at the limit of ${limitMiB} MiB` },
-        })
+        await this.#tellAgent('relieveMemory', { limitMiB: record.launch.resources.memoryMiB })
+        this.#noteMemoryKill()
       },
       condemn: (reason) => this.end(reason),
     })
@@ -93,25 +90,31 @@ export class Execution implements Standing {
     this.#update({ identity })
     await this.#shut(refresh('activation'))
     const bridge = await this.#verifiedBridge()
-    await this.#tellAgent('assume', { history, env, keepStreams, caCertificate: network.caCertificate })
+    const present = { now: this.around.clock.now(), seed: randomBytes(32).toString('hex') }
+    await this.#tellAgent('assume', { history, env, keepStreams, caCertificate: network.caCertificate, ...present })
     await this.guest.network.open(network.proxy)
     await Promise.all([this.#passLeaseOn(), bridge.call('open', { identity, egress: network.egress })])
-    if (this.#bridge === bridge) this.openBridge = bridge
+    if (this.#bridge !== bridge) return
+    this.openBridge = bridge
+    if (this.guest.isVirtualMachine) this.#reportMemoryKills(bridge).catch(() => {})
   }
 
   async checkpoint({ activation, snapshot, memory, fence }: Checkpoint): Promise<SnapshotRef> {
     if (activation < (this.identity?.activation ?? 0)) throw superseded(`activation ${activation}`)
-    if (fence) {
+    if (!fence && !this.openBridge) throw new BerthError('unavailable', 'the sandbox is not serving just now')
+    const cutsTransport = memory && this.guest.isVirtualMachine
+    if (fence || cutsTransport) {
       this.#update({ fencedThrough: Math.max(activation, this.record.fencedThrough) })
       await this.#shut(refresh('fenced'))
       // Memory can be saved without a bridge. One that cannot be reached must not live to freeze the guest.
       if (!this.#bridge) await this.#verifiedBridge().catch(() => this.guest.killBridge())
-    } else if (!this.openBridge) throw new BerthError('unavailable', 'the sandbox is not serving just now')
+    }
+    if (cutsTransport) await this.#hangUp()
     const exportDisk = memory ? undefined : () => this.#requireBridge().operate('exportDisk', { hold: fence })
     const digest = await this.guest.save({ snapshot, previous: this.record.lastSnapshot, exportDisk })
     if (fence) this.guest.freeze()
     this.#update({ lastSnapshot: snapshot })
-    return { id: snapshot, digest, memory }
+    return { id: snapshot, digest, memory, needs: memory ? this.guest.needs : undefined }
   }
 
   extendLease(until: number): void {
@@ -126,6 +129,30 @@ export class Execution implements Standing {
     this.#bridge?.close()
     this.guest.kill()
     this.around.alarm()
+  }
+
+  /** The user's processes stay frozen until the next activation has set the clock and reseeded the kernel. */
+  async #hangUp(): Promise<void> {
+    // A guest that does not help is saved all the same.
+    await this.#tellAgent('hold', {}).catch(() => {})
+    await this.#promptly(this.#bridge?.call('resetOutbound')).catch(() => {})
+    this.#bridge?.close()
+    this.guest.killBridge()
+  }
+
+  /** Until the next fence, which fails the stream. */
+  async #reportMemoryKills(bridge: BridgeConnection): Promise<void> {
+    for (const { activation } = this.identity ?? {}; this.identity?.activation === activation; ) {
+      const stream = bridge.operate('awaitMemoryKill', {})
+      await readToEnd(stream).finally(() => stream.abort(finished))
+      this.#noteMemoryKill()
+      await sleep(this.around.clock, SECOND)
+    }
+  }
+
+  #noteMemoryKill(): void {
+    const message = `its largest process group was killed at the limit of ${this.record.launch.resources.memoryMiB} MiB`
+    this.around.notice({ kind: 'out_of_memory', detail: { message } })
   }
 
   #passLeaseOn(): Promise<void> | undefined {
@@ -163,7 +190,7 @@ export class Execution implements Standing {
     }
     const bridge = new BridgeConnection(await this.guest.connect(), service, () => {
       this.#bridge = this.openBridge = undefined
-      this.#bridgeIsLost = true
+      this.#bridgeIsLost ||= !this.guest.isVirtualMachine
       this.around.alarm()
     })
     this.#bridge = bridge

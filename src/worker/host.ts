@@ -1,17 +1,6 @@
-import type { Refusal } from '../identity/verdict.ts'
-import type { EgressProxy, Launch, Resident, Sample } from '../wire/cluster-calls.ts'
+import type { EgressProxy, Launch, Needs, Offer, Resident, Sample } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import type { Stream } from '../wire/stream.ts'
-
-/** A bridge or transport is not what the worker recorded. Nothing has been sent to it. */
-export class Unverified extends Error {
-  constructor(
-    readonly refusal: Refusal,
-    message: string,
-  ) {
-    super(message)
-  }
-}
 
 export interface SaveRequest {
   snapshot: string
@@ -32,6 +21,9 @@ export interface GuestNetwork {
 /** One generation's processes: the runtime, and its bridge. */
 export interface Guest {
   readonly network: GuestNetwork
+  readonly needs: Needs
+  /** If so it has a kernel of its own, saving its memory cuts its transport, and a new bridge can dial another. */
+  readonly isVirtualMachine: boolean
   /** A new connection to the bridge, once all checks of bridge and transport have passed. */
   connect(): Promise<Link>
   /** Those checks again. Throws `Unverified`. */
@@ -60,6 +52,7 @@ export interface Supervisor {
 
 /** The machine, as the sandbox manager sees it. Guests outlive the worker process. */
 export interface Host {
+  readonly offer: Offer
   start(launch: Launch): Promise<Guest>
   /** Removes the leftovers of every generation but these, and returns the guests of those that it finds. */
   adopt(wanted: Resident[]): Promise<Map<string, Guest>>

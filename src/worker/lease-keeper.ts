@@ -15,7 +15,7 @@ const RENEWALS_PER_LEASE = 3
 const ALARM_DELAY = 10
 
 interface Dependencies {
-  self: Pick<Renewal, 'placement' | 'address' | 'runtime' | 'slots'>
+  self: Pick<Renewal, 'placement' | 'address' | 'offer' | 'slots'>
   dialControl(): Promise<Link>
   manager: SandboxManager
   verifier: Verifier

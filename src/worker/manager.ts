@@ -11,6 +11,7 @@ import type {
   ControlService,
   Health,
   Launch,
+  Needs,
   Renewal,
   Resident,
 } from '../wire/cluster-calls.ts'
@@ -62,7 +63,7 @@ export class SandboxManager {
     return this.#executions.get(sandbox)
   }
 
-  async launch({ boot, ...launch }: Launch & { boot: number }): Promise<void> {
+  async launch({ boot, ...launch }: Launch & { boot: number }): Promise<Needs> {
     const { sandbox, generation } = launch
     this.#requireBoot(boot)
     if (this.#executions.has(sandbox)) void this.retire({ sandbox, generation: generation - 1 })
@@ -76,6 +77,7 @@ export class SandboxManager {
         throw error
       })
     })
+    return this.require(launch).guest.needs
   }
 
   async activate(activation: Activation): Promise<void> {

@@ -17,7 +17,6 @@ const SNAPSHOTS_PER_PAGE = 5000
 
 export interface WorkerParts {
   placement: Placement
-  runtime: string
   slots: number
   host: Host
   records: RecordStore
@@ -32,7 +31,7 @@ export interface WorkerParts {
 
 /** Puts a worker together from its parts, adopts what the last boot left, and joins the control plane. */
 export async function startWorker(parts: WorkerParts) {
-  const { placement, runtime, slots, snapshots, clock, log } = parts
+  const { placement, host, slots, snapshots, clock, log } = parts
   const verifier = new Verifier()
   const manager: SandboxManager = new SandboxManager({
     ...parts,
@@ -44,7 +43,7 @@ export async function startWorker(parts: WorkerParts) {
 
   const done = () => ({})
   const service: WorkerService = {
-    launch: (request) => manager.launch(request).then(done),
+    launch: (request) => manager.launch(request),
     activate: (request) => manager.activate(request).then(done),
     checkpoint: (request) => manager.checkpoint(request),
     retire: (request) => manager.retire(request).then(done),
@@ -60,7 +59,7 @@ export async function startWorker(parts: WorkerParts) {
   }
 
   const address = await parts.listen((link, edge) => serveNodeApi(link, edge, { service, admission, clock }))
-  const lease = new LeaseKeeper({ ...parts, self: { placement, address, runtime, slots }, manager, verifier })
+  const lease = new LeaseKeeper({ ...parts, self: { placement, address, offer: host.offer, slots }, manager, verifier })
   lease.renewSoon()
   return { manager, lease }
 }

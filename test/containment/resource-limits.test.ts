@@ -3,11 +3,13 @@ import { NotEnoughSpaceError, type Sandbox } from 'e2b'
 import { limits, MiB } from '../../src/common/limits.ts'
 import { GATEWAY_ADDRESS } from '../../src/wire/egress.ts'
 import { SandboxCgroups } from '../../src/worker/machine/sandbox-cgroups.ts'
-import { Server } from '../support/server.ts'
+import { RUNTIME, Server } from '../support/server.ts'
 import { until } from '../support/until.ts'
 
 const MEMORY_MIB = 512
 const DISK_MIB = 1024
+/** In MiB: what a kernel of its own, and a real file system, keep for themselves. */
+const OVERHEAD = RUNTIME === 'firecracker' ? { memory: 64, disk: 40 } : { memory: 0, disk: 0 }
 const LONG = { timeoutMs: 0, requestTimeoutMs: 0 }
 
 let server: Server
@@ -34,7 +36,12 @@ test('a sandbox sees its own size, not the machine', async () => {
     "awk '/MemTotal/ {print $2}' /proc/meminfo; df -k --output=size / | tail -1",
     LONG,
   )
-  expect(stdout.trim().split(/\s+/).map(Number)).toEqual([MEMORY_MIB * 1024, DISK_MIB * 1024])
+  const [memory, disk] = stdout
+    .trim()
+    .split(/\s+/)
+    .map((kibibytes) => Number(kibibytes) / 1024)
+  expect(memory).toBeWithin(MEMORY_MIB - OVERHEAD.memory, MEMORY_MIB + 1)
+  expect(disk).toBeWithin(DISK_MIB - OVERHEAD.disk, DISK_MIB + 1)
 })
 
 test('a worker pool that exceeds the memory limit dies with the reason, and all else lives on', async () => {
@@ -135,7 +142,7 @@ test('a full disk is reported as that, keeps the old file, and is usable again o
   // Larger than the memory limit, too: files are not memory.
   const failure = await failureOf(sandbox.commands.run('yes > /tmp/filler', LONG))
   expect(failure?.stderr).toContain('No space left on device')
-  expect((await sandbox.files.getInfo('/tmp/filler')).size).toBeGreaterThan((DISK_MIB - 8) * MiB)
+  expect((await sandbox.files.getInfo('/tmp/filler')).size).toBeGreaterThan((DISK_MIB - OVERHEAD.disk - 8) * MiB)
   expect(await failureOf(sandbox.files.write('kept', 'x'.repeat(4 * MiB)))).toBeInstanceOf(NotEnoughSpaceError)
   expect(await sandbox.files.read('kept')).toBe('the old contents')
   await neighbour.files.write('file', 'x'.repeat(4 * MiB))

@@ -1,8 +1,6 @@
-import { Database } from 'bun:sqlite'
 import { afterAll, beforeAll, expect, test } from 'bun:test'
-import { createHash } from 'node:crypto'
 import * as fs from 'node:fs'
-import { join } from 'node:path'
+import { basename, join } from 'node:path'
 import { DEFAULT_CACHE_FOLDER } from '../../src/cli/setup/provision.ts'
 import { MiB } from '../../src/common/limits.ts'
 import { Artifacts } from '../../src/storage/artifacts.ts'
@@ -10,6 +8,7 @@ import type { Manifest } from '../../src/storage/manifest.ts'
 import { guestPaths } from '../../src/wire/guest-layout.ts'
 import { pathsIn } from '../support/machine-state.ts'
 import { Server } from '../support/server.ts'
+import { replaceInStates, republish, stateOf } from '../support/stored.ts'
 import { until } from '../support/until.ts'
 import { Witness } from '../support/witness.ts'
 
@@ -20,8 +19,6 @@ beforeAll(async () => {
   witness = await Witness.start(await server.create({ timeoutMs: 3_600_000 }))
 })
 afterAll(() => server.close())
-
-const sha256 = (bytes: Buffer) => createHash('sha256').update(bytes).digest('hex')
 
 /** Pauses the sandbox, and returns its snapshot once that is the only one. */
 async function pause() {
@@ -45,7 +42,7 @@ async function expectResumed(): Promise<void> {
 
 test('a damaged or missing chunk or manifest is refused with the reason, and the snapshot is kept', async () => {
   const { folder, path, manifest } = await pause()
-  const [digest] = Object.values(manifest.files).flat().at(-1) as [string, number]
+  const [, digest] = Object.values(manifest.files)[0].chunks[0]
   const chunk = join(folder, digest)
   const cases: [string, Uint8Array | undefined, string][] = [
     [chunk, undefined, `chunk ${digest} is missing`],
@@ -64,29 +61,28 @@ test('a damaged or missing chunk or manifest is refused with the reason, and the
 })
 
 test('a snapshot from another CPU, runtime or release is refused with the reason, and kept', async () => {
-  const { path, manifest } = await pause()
+  const { folder, manifest } = await pause()
   const { pins } = manifest
-  // As if another machine had written it: the manifest changes, and with it the digest that was published.
-  const republish = (changed: object) => {
-    const [before, after] = [fs.readFileSync(path), Buffer.from(JSON.stringify({ ...manifest, ...changed }))]
-    fs.writeFileSync(path, after)
-    using db = new Database(join(server.dataDir, 'control/berth.db'))
-    db.run('PRAGMA busy_timeout = 5000')
-    db.run('UPDATE sandboxes SET state_json = replace(state_json, ?, ?)', [sha256(before), sha256(after)])
-  }
+  const publish = (changed: object) => republish(server, basename(folder), () => ({ ...manifest, ...changed }))
   const absent = '0'.repeat(64)
   const cases: [object, string][] = [
-    [{ pins: { ...pins, cpuFeatures: [...pins.cpuFeatures, 'avx9000'] } }, 'its CPU lacks avx9000'],
-    [{ pins: { ...pins, runtime: { ...pins.runtime, name: 'firecracker' } } }, 'it was taken with firecracker'],
+    [{ pins: { ...pins, cpuFeatures: [...pins.cpuFeatures, 'avx9000'] } }, 'it needs a CPU with avx9000'],
+    [{ pins: { ...pins, runtime: { ...pins.runtime, name: 'firecracker' } } }, 'it needs firecracker'],
     [{ pins: { ...pins, runtime: { ...pins.runtime, build: absent } } }, `the runtime ${absent} is missing`],
     [{ pins: { ...pins, agent: absent } }, `the agent ${absent} is missing`],
     [{ format: 2 }, 'it was written by a newer Berth'],
   ]
   for (const [changed, reason] of cases) {
-    republish(changed)
+    publish(changed)
     await expectRefusal(reason)
   }
-  republish({})
+  publish({})
+  // Placement knows what it needs, and tries no worker that lacks it.
+  const { generation } = stateOf(server, witness.sandbox)
+  replaceInStates(server, '"runtime":"gvisor"', '"runtime":"firecracker"')
+  await expectRefusal('no worker can restore the snapshot: it needs firecracker')
+  expect(stateOf(server, witness.sandbox).generation).toBe(generation)
+  replaceInStates(server, '"runtime":"firecracker"', '"runtime":"gvisor"')
   await expectResumed()
 })
 

@@ -9,7 +9,7 @@ import { Secrets } from '../../src/control/signer.ts'
 import { asUser } from '../../src/linux/spawn.ts'
 import { BRIDGE_SOCKET, BRIDGE_UID_BASE } from '../../src/wire/bridge-calls.ts'
 import { GUEST_ADDRESS, UPLINK_SOCKET } from '../../src/wire/egress.ts'
-import { jailIn } from '../../src/worker/machine/local-guest.ts'
+import { jailIn } from '../../src/worker/machine/bridge-process.ts'
 import { type GuestNote, Server } from '../support/server.ts'
 
 let server: Server

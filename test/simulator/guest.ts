@@ -80,6 +80,8 @@ export class Resident {
   guestOf(worker: Process): Guest {
     return {
       network: { open: async () => {}, resolve: async () => [], trustedRoots: [] },
+      needs: { runtime: 'model', cpuFeatures: [] },
+      isVirtualMachine: false,
       connect: async () => {
         await sleep(worker, worker.world.random.span(0.1, 5))
         if (!this.bridge.isAlive) throw new BerthError('unavailable', 'the bridge is gone')

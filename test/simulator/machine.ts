@@ -55,7 +55,7 @@ export class Machine {
     })
     void startWorker({
       placement: { worker: this.id, boot: ++this.boot, substrate: 'direct' },
-      ...{ runtime: 'model', slots: SLOTS, clock: worker, log: this.cluster.logOf(worker), host: this.#hostOf(worker) },
+      ...{ slots: SLOTS, clock: worker, log: this.cluster.logOf(worker), host: this.#hostOf(worker) },
       closed: { ownAddresses: () => [], setCluster() {} },
       records: {
         load: () => [...this.records.values()],
@@ -85,6 +85,7 @@ export class Machine {
   #hostOf(worker: Process): Host {
     const work = () => sleep(worker, this.world.random.span(2, this.conditions.slowestStep))
     return {
+      offer: { runtimes: ['model'], cpuFeatures: [] },
       start: async (launch) => {
         await work()
         const resident = await this.#launch(launch)

@@ -15,7 +15,7 @@ afterAll(() => rmSync(folder, { recursive: true }))
 async function chunk(bytes: Buffer): Promise<Buffer[]> {
   writeFileSync(join(folder, 'file'), bytes)
   await using file = await open(join(folder, 'file'))
-  return await Array.fromAsync(chunksOf(file))
+  return (await Array.fromAsync(chunksOf(file, bytes.length))).map((chunk) => chunk.bytes)
 }
 
 test('chunks add up to the file, and all but the last are whole pages within the bounds', async () => {
@@ -53,4 +53,23 @@ test('pages added to or dropped from an image change only the chunks around them
     },
   )
   await fc.assert(property, { seed: 2, numRuns: 15 })
+})
+
+test("a sparse file's chunks hold all of its data, and hardly any of its holes", async () => {
+  const SIZE = 2 ** 40
+  const piece = fc.tuple(fc.oneof(fc.nat(4 * MiB), fc.bigInt(0n, BigInt(SIZE)).map(Number)), fc.nat(600 * KiB))
+  const property = fc.asyncProperty(fc.array(piece, { maxLength: 5 }), async (pieces) => {
+    await using file = await open(join(folder, 'sparse'), 'w+')
+    await file.truncate(SIZE + MiB)
+    for (const [at, length] of pieces) await file.write(Buffer.alloc(length, 1), 0, length, at)
+    const chunks = await Array.fromAsync(chunksOf(file, SIZE + MiB))
+    for (const [at, length] of pieces) {
+      const found = chunks.map(({ offset, bytes }) =>
+        bytes.subarray(Math.max(at - offset, 0), Math.max(at + length - offset, 0)),
+      )
+      expect(Buffer.concat(found).equals(Buffer.alloc(length, 1))).toBe(true)
+    }
+    expect(chunks.reduce((sum, { bytes }) => sum + bytes.length, 0)).toBeLessThanOrEqual(pieces.length * 1.25 * MiB)
+  })
+  await fc.assert(property, { seed: 3, numRuns: 30 })
 })

@@ -2,7 +2,9 @@ import { expect } from 'bun:test'
 import { createHash, randomBytes } from 'node:crypto'
 import type { Sandbox } from 'e2b'
 import { KiB, MiB } from '../../src/common/limits.ts'
-import { until } from './until.ts'
+import { PortApp } from './port-app.ts'
+import type { Server } from './server.ts'
+import { SLOWNESS, until } from './until.ts'
 
 /** A stream that stays open while something is done to its sandbox. */
 export interface Flight {
@@ -63,6 +65,38 @@ export async function terminal(sandbox: Sandbox): Promise<Flight> {
       await type('exit 0')
       await handle.wait()
       expect([...screen.matchAll(/<(\d+)>/g)].map(([, count]) => Number(count))).toEqual(numbersTo(typed))
+    },
+  }
+}
+
+let echoPort = 9000
+
+/** Raw TCP to a server that echoes one connection. */
+export async function portConnection(server: Server, sandbox: Sandbox): Promise<Flight> {
+  const port = ++echoPort
+  const echo = `
+import socket
+listener = socket.create_server(('127.0.0.1', ${port})); print(flush=True)
+connection = listener.accept()[0]
+while data := connection.recv(4096): connection.sendall(data)`
+  const handle = await sandbox.commands.run('exec python3 -Sc "$SCRIPT"', {
+    ...forever,
+    background: true,
+    envs: { SCRIPT: echo },
+  })
+  await until(() => handle.stdout)
+  const connection = await new PortApp(server, sandbox).tunnel(port)
+  let sent = ''
+  return {
+    async step() {
+      const text = randomBytes(300).toString('hex')
+      sent += text
+      connection.socket.write(text)
+      await until(() => connection.text.length >= sent.length)
+    },
+    async land() {
+      connection.socket.end()
+      expect([await connection.ended(), connection.text]).toEqual(['end', sent])
     },
   }
 }
@@ -154,7 +188,7 @@ export async function withStreamsInFlight(
   await Promise.all(flights.map((flight) => flight.step()))
   let isOver = false
   const keepStepping = async (flight: Flight) => {
-    while (!isOver) await Promise.all([flight.step(), Bun.sleep(50)])
+    while (!isOver) await Promise.all([flight.step(), Bun.sleep(50 * SLOWNESS)])
     await flight.step()
   }
   await Promise.all([disturb().finally(() => (isOver = true)), ...flights.map(keepStepping)])

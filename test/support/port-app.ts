@@ -93,8 +93,8 @@ export class PortApp {
     return this.head(`GET /berth/v1/sandboxes/${this.sandbox.sandboxId}/ports/${port}/tunnel`, headers)
   }
 
-  async tunnel(): Promise<RawConnection> {
-    const connection = new RawConnection(this.server.url, this.tunnelHead())
+  async tunnel(port?: number): Promise<RawConnection> {
+    const connection = new RawConnection(this.server.url, this.tunnelHead(port))
     const head = await connection.head()
     if (!head.startsWith('HTTP/1.1 101 ')) throw new Error(head + connection.text)
     return connection

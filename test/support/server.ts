@@ -6,7 +6,7 @@ import { join } from 'node:path'
 import { parseEnv } from 'node:util'
 import { Sandbox, type SandboxOpts } from 'e2b'
 import type { CgroupLocation } from '../../src/linux/cgroup.ts'
-import { until } from './until.ts'
+import { SLOWNESS, until } from './until.ts'
 
 export const BERTH = join(import.meta.dir, '../../bin/berth')
 
@@ -14,6 +14,10 @@ export const BERTH = join(import.meta.dir, '../../bin/berth')
 delete process.env.E2B_DEBUG
 for (const name of ['E2B_API_URL', 'E2B_SANDBOX_URL', 'E2B_VOLUME_API_URL']) process.env[name] = 'http://127.0.0.1:1'
 process.env.E2B_DOMAIN = 'localhost:1'
+
+// A test's runtime is never left to the machine. The benchmark's is, as a user's would be.
+if (process.env.NODE_ENV === 'test') process.env.BERTH_RUNTIME ??= 'gvisor'
+export const RUNTIME = process.env.BERTH_RUNTIME
 
 /** What a worker has noted about one generation that it runs. */
 export interface GuestNote {
@@ -31,6 +35,7 @@ export class Server {
   process: ChildProcess | undefined
   /** Whatever a sandbox dials or looks up goes to a closed port. Only a test in a network of its own may change that. */
   egressFlags = ['--upstream-proxy', 'http://127.0.0.1:1', '--dns-server', '127.0.0.1:1']
+  env = { ...process.env }
   readonly #cgroups = new Set<string>()
 
   constructor(
@@ -47,6 +52,7 @@ export class Server {
     const port = this.url ? new URL(this.url).port : '0'
     const child = spawn(BERTH, ['up', '--data-dir', this.dataDir, '--port', port, ...this.egressFlags, ...this.flags], {
       detached: true,
+      env: this.env,
     })
     this.process = child
     const from = this.output.length
@@ -71,16 +77,22 @@ export class Server {
 
   /** The options that point an E2B client here. */
   get client() {
-    return { apiKey: this.key, apiUrl: this.url, sandboxUrl: this.url, domain: new URL(this.url).host }
+    const patience = SLOWNESS > 1 && { requestTimeoutMs: 0 }
+    return { apiKey: this.key, apiUrl: this.url, sandboxUrl: this.url, domain: new URL(this.url).host, ...patience }
   }
 
   create(options: SandboxOpts = {}): Promise<Sandbox> {
-    return Sandbox.create({ ...this.client, ...options })
+    return Sandbox.create({ ...this.client, ...(SLOWNESS > 1 && { timeoutMs: 3_600_000 }), ...options })
   }
 
   /** A REST call with the operator's key, unless another is given. */
   async api(method: string, path: string, body?: unknown, key = this.key) {
-    const response = await fetch(this.url + path, { method, headers: { 'x-api-key': key }, body: JSON.stringify(body) })
+    const response = await fetch(this.url + path, {
+      method,
+      headers: { 'x-api-key': key },
+      body: JSON.stringify(body),
+      timeout: false,
+    })
     const text = await response.text()
     return { status: response.status, headers: response.headers, body: text ? JSON.parse(text) : undefined }
   }

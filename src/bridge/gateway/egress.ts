@@ -58,6 +58,10 @@ export class Egress {
     }
   }
 
+  cutAll(): void {
+    for (const connection of this.#connections) this.#cut(connection)
+  }
+
   async answer(query: Buffer): Promise<Buffer | undefined> {
     if (this.#lookups >= limits.lookupsAtOnce) return undefined
     this.#lookups++

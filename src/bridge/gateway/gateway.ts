@@ -43,6 +43,10 @@ export class Gateway {
     this.#gate.recheck()
   }
 
+  resetOutbound(): void {
+    this.#egress?.cutAll()
+  }
+
   checkPort(open: Frame): Verdict {
     if (!this.#state || !this.keys) return { verdict: 'RefreshRoute', reason: 'no_record' }
     this.#portCheck ??= new (loadPortCheck())()

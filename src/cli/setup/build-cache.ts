@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto'
-import { closeSync } from 'node:fs'
+import { closeSync, statSync } from 'node:fs'
 import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
@@ -10,6 +10,11 @@ import { readIfPresent, replaceFile } from '../../storage/durable-files.ts'
 
 const LOCK_POLL = 25
 const WORTH_A_WORD = SECOND
+
+export function fingerprint(path: string): string {
+  const { size, mtimeMs } = statSync(path)
+  return `${path} ${size} ${mtimeMs}`
+}
 
 /** What every installation on a machine can share, found again by the recipe that made it. One set-up has it at a time. */
 export class BuildCache implements Disposable {

@@ -1,4 +1,3 @@
-import { statSync } from 'node:fs'
 import { access, constants, copyFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
@@ -7,19 +6,23 @@ import { BASE_RECIPE, buildBaseImage } from '../../images/base-image.ts'
 import { bootstrap, DEBIAN_SUITE } from '../../images/debian.ts'
 import { Artifacts, share } from '../../storage/artifacts.ts'
 import type { DataFolder } from '../data-folder.ts'
-import type { Builds } from '../process-config.ts'
-import { BuildCache, removeUnfinished } from './build-cache.ts'
+import type { Builds, RuntimeName, WorkerConfig } from '../process-config.ts'
+import { BuildCache, fingerprint, removeUnfinished } from './build-cache.ts'
+import { type FirecrackerOptions, provenFirecracker } from './firecracker.ts'
 import { bundle, systemLibraries } from './programs.ts'
 import { checkBuildTools, meet } from './requirements.ts'
 
 export const DEFAULT_CACHE_FOLDER = '/var/cache/berth'
+export const DEFAULT_BOOT_SECONDS = 20
 const OLDEST_GVISOR = 20240729
 
 type Say = (line: string) => void
 
-function fingerprint(path: string): string {
-  const { size, mtimeMs } = statSync(path)
-  return `${path} ${size} ${mtimeMs}`
+export interface ProvisionOptions extends FirecrackerOptions {
+  cacheDir: string
+  /** Unset, it is Firecracker if a guest boots here. */
+  runtime?: RuntimeName
+  runsc?: string
 }
 
 /** A build from source does not know its release, and is taken on trust. */
@@ -56,15 +59,15 @@ const baseImage = (cache: BuildCache, say: Say) =>
 /** Builds or finds all that a worker runs, and gives the installation its own links to it. */
 export async function provision(
   data: DataFolder,
-  options: { cacheDir: string; runsc?: string },
+  options: ProvisionOptions,
   say: Say,
-): Promise<Builds> {
+): Promise<Pick<WorkerConfig, 'builds' | 'runtimes'>> {
   const [bridge, agent, sudo] = await Promise.all([bundle('bridge'), bundle('agent'), bundle('sudo')])
   const libraries = systemLibraries()
   using cache = await BuildCache.open(options.cacheDir, say)
   await removeUnfinished(data.artifacts)
   const bun = await cache.get(['bun', Bun.revision], (folder) => copyFile(process.execPath, join(folder, 'bun')))
-  const builds = {
+  const common = {
     bun,
     bridge: await cache.get([bridge], (folder) => writeFile(join(folder, 'bridge.js'), bridge)),
     agent: await cache.get([bun, agent, sudo, ...libraries.map(([, path]) => fingerprint(path))], async (folder) => {
@@ -73,13 +76,26 @@ export async function provision(
       await writeFile(join(folder, 'agent.js'), agent)
       await writeFile(join(folder, 'sudo.js'), sudo)
     }),
-    runtime: await gvisor(cache, options.runsc, say),
     image: await baseImage(cache, say),
   }
   const artifacts = new Artifacts(data.artifacts)
-  for (const digest of Object.values(builds)) await artifacts.adopt(digest, cache.artifacts)
+  const adopt = async (digests: object) => {
+    for (const digest of Object.values(digests)) await artifacts.adopt(digest, cache.artifacts)
+  }
+  await adopt(common)
   await access(join(artifacts.folder(bun, 'Bun'), 'bun'), constants.X_OK).catch(() => {
     throw new BerthError('invalid_argument', `programs cannot run from ${data.root} (noexec?); pass another --data-dir`)
   })
-  return builds
+
+  const named = options.runtime
+  const machine = named === 'gvisor' ? undefined : await provenFirecracker({ cache, data, adopt, say }, common, options)
+  if (machine && 'builds' in machine) {
+    say(`Sandboxes run in Firecracker ${machine.version}`)
+    return { builds: { ...common, ...machine.builds }, runtimes: named ? [named] : ['firecracker', 'gvisor'] }
+  }
+  if (machine && named) throw new BerthError('unavailable', `Firecracker cannot run here: ${machine.problem}`)
+  const builds: Builds = { ...common, runtime: await gvisor(cache, options.runsc, say) }
+  await adopt(builds)
+  say(`Sandboxes run in gVisor${machine ? `, as Firecracker cannot: ${machine.problem}` : ''}`)
+  return { builds, runtimes: ['gvisor'] }
 }

@@ -14,7 +14,7 @@ export interface Finding {
   package?: string
 }
 
-const tool = (name: string, from: string): Finding => ({
+export const tool = (name: string, from: string): Finding => ({
   need: name,
   package: from,
   problem: Bun.which(name, { PATH: `${process.env.PATH}:/usr/sbin:/sbin` })
@@ -81,6 +81,9 @@ export const checkBuildTools = (): Finding[] => [
     problem: existsSync(DEBIAN_KEYRING) ? undefined : 'not installed; they are in the package debian-archive-keyring',
   },
 ]
+
+/** What virtual machines need besides. */
+export const checkMachineTools = (): Finding[] => [tool('mkfs.ext4', 'e2fsprogs')]
 
 export const canInstall = (finding: Finding) => Boolean(finding.package && Bun.which('apt-get'))
 

@@ -2,6 +2,7 @@ import { backoff, type Clock, sleep, within } from '../../common/clock.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
 import { MINUTE, SECOND } from '../../common/limits.ts'
 import type { Placement } from '../../identity/execution.ts'
+import type { Needs } from '../../wire/cluster-calls.ts'
 import { GUEST_TRUST_VARIABLES } from '../../wire/guest-layout.ts'
 import type { Fleet, Worker } from '../fleet.ts'
 import type { Networks } from '../networks.ts'
@@ -111,9 +112,10 @@ export class Driver {
 
   async #launch(sandbox: Sandbox, worker: Worker, setbacks: unknown[]): Promise<Sandbox> {
     const { id, spec, state } = sandbox
+    let needs: Needs
     try {
       if (!this.fleet.isLive(worker)) throw new BerthError('unavailable', `worker ${worker.id} is unreachable`)
-      await (await this.fleet.call(worker)).launch({
+      needs = await (await this.fleet.call(worker)).launch({
         sandbox: id,
         generation: state.generation,
         boot: worker.placement.boot,
@@ -125,11 +127,12 @@ export class Driver {
       const reason = noteSetback(error, setbacks)
       return this.#launchFailed(sandbox, await this.#nextWorker(sandbox), reason)
     }
-    return this.ledger.commit(sandbox, machine.reactivated(state, worker.placement))
+    return this.ledger.commit(sandbox, machine.reactivated({ ...state, needs }, worker.placement))
   }
 
-  async #nextWorker({ state: { phase, placement } }: Sandbox): Promise<Placement | undefined> {
-    return phase.name === 'starting' ? this.fleet.choose({ avoid: [...phase.tried, placement.worker] }) : undefined
+  async #nextWorker({ state: { phase, placement, snapshot } }: Sandbox): Promise<Placement | undefined> {
+    if (phase.name !== 'starting') return undefined
+    return this.fleet.choose({ avoid: [...phase.tried, placement.worker], needs: snapshot?.needs })
   }
 
   #launchFailed(sandbox: Sandbox, next: Placement | undefined, error: string): Promise<Sandbox> {

@@ -3,8 +3,8 @@ import { BerthError, hasCode, toBerthError } from '../../common/errors.ts'
 import { KeyedQueue } from '../../common/keyed-queue.ts'
 import { limits } from '../../common/limits.ts'
 import type { Placement, SandboxId, WorkerId } from '../../identity/execution.ts'
-import type { SnapshotRef } from '../../wire/cluster-calls.ts'
-import type { Fleet } from '../fleet.ts'
+import { type SnapshotRef, shortfall } from '../../wire/cluster-calls.ts'
+import type { Fleet, Wish } from '../fleet.ts'
 import type { Networks } from '../networks.ts'
 import { findByIdempotencyKey, insertSandbox, replaceSpec, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
 import type { Database } from '../store/schema.ts'
@@ -57,7 +57,7 @@ export class Lifecycle {
       const earlier = idempotencyKey && (await findByIdempotencyKey(tx, tenant, idempotencyKey))
       if (earlier) return earlier
       if (snapshot) await requireReferenced(tx, snapshot.id)
-      const state = machine.created(await this.#place(undefined, tx), this.newId(), snapshot)
+      const state = machine.created(await this.#place({ needs: snapshot?.needs }, tx), this.newId(), snapshot)
       const startedAt = Math.round(this.clock.now())
       const id = this.newId() as SandboxId
       const sandbox = { id, tenant, template, spec, state, epoch: 1, startedAt, endsAt: startedAt + lifeMs }
@@ -116,10 +116,15 @@ export class Lifecycle {
     return this.withTurn(id, async (sandbox) => {
       await this.#requireServing(sandbox)
       const from = sandbox.state.placement.worker
-      if (to) await this.fleet.get(to)
-      const target = to && to === from ? to : (await this.fleet.choose({ prefer: to, avoid: [from] }))?.worker
+      const chosen = await this.fleet.get(to ?? from)
+      const wish = { prefer: to, avoid: [from], needs: sandbox.state.needs }
+      const target = to && to === from ? to : (await this.fleet.choose(wish))?.worker
       if (!target || (to && target !== to)) {
-        throw new BerthError('unavailable', to ? `worker ${to} cannot take the sandbox` : 'no other worker has room')
+        const lack = to ? wish.needs && shortfall(chosen.offer, wish.needs) : await this.fleet.unmet(wish)
+        const whom = to
+          ? `worker ${to} cannot take the sandbox`
+          : `no other worker ${lack ? 'can take it' : 'has room'}`
+        throw lack ? new BerthError('snapshot_unusable', `${whom}: ${lack}`) : new BerthError('unavailable', whom)
       }
       const outcome = await this.#save(sandbox, { memory: true, wake: true, moveTo: target })
       const { generation, placement } = outcome.sandbox.state
@@ -144,10 +149,10 @@ export class Lifecycle {
   /** Gets it off a worker: to another if one has room, or else paused until the next request. */
   evacuate(id: SandboxId, from: WorkerId | undefined): Promise<unknown> {
     return this.withTurn(id, async (sandbox) => {
-      const { phase, placement } = sandbox.state
+      const { phase, placement, needs } = sandbox.state
       if (phase.name !== 'running' || (from && placement.worker !== from)) return
       await this.#requireServing(sandbox)
-      const moveTo = from && !this.#closed ? (await this.fleet.choose({ avoid: [from] }))?.worker : undefined
+      const moveTo = from && !this.#closed ? (await this.fleet.choose({ avoid: [from], needs }))?.worker : undefined
       const outcome = await this.#save(sandbox, { memory: true, wake: true, moveTo })
       if (outcome.sandbox.state.generation === sandbox.state.generation && outcome.setback) throw outcome.setback
     })
@@ -169,7 +174,7 @@ export class Lifecycle {
       }
       const wait = await fencedIn()
       if (!snapshot) throw new BerthError('wrong_state', `sandbox ${id} has no snapshot to go back to`)
-      await this.#place(undefined)
+      await this.#place({ needs: snapshot.needs })
       await sleep(this.clock, Math.max(0, wait + 1))
       const rest = this.#driver.rest(sandbox, false)
       const paused = await this.ledger.commit(
@@ -217,12 +222,13 @@ export class Lifecycle {
 
   /** Finishes what is under way, and mends what the worker says is amiss. */
   tend(id: SandboxId): Promise<unknown> {
-    return this.withTurn(id, async (sandbox) => {
-      if (sandbox.state.phase.name !== 'running') return
-      await this.#driver.drive(
-        await this.#driver.examine(sandbox, await this.fleet.get(sandbox.state.placement.worker)),
-      )
-    })
+    return this.withTurn(id, (sandbox) => this.mend(sandbox))
+  }
+
+  /** The same, for a caller that has its turn. */
+  async mend(sandbox: Sandbox): Promise<void> {
+    if (sandbox.state.phase.name !== 'running') return
+    await this.#driver.drive(await this.#driver.examine(sandbox, await this.fleet.get(sandbox.state.placement.worker)))
   }
 
   /** Runs `action` on the sandbox at rest, having taken over and finished any operation that was left under way. */
@@ -243,17 +249,19 @@ export class Lifecycle {
     })
   }
 
-  async #place(prefer: WorkerId | undefined, db?: Database): Promise<Placement> {
+  async #place(wish: Wish, db?: Database): Promise<Placement> {
     if (this.#closed) throw new BerthError('unavailable', 'Berth is shutting down')
-    const placement = await this.fleet.choose({ prefer }, db)
-    if (!placement) throw noRoom()
-    return placement
+    const placement = await this.fleet.choose(wish, db)
+    if (placement) return placement
+    const lack = await this.fleet.unmet(wish, db)
+    throw lack ? new BerthError('snapshot_unusable', `no worker can restore the snapshot: ${lack}`) : noRoom()
   }
 
   async #resume(sandbox: Sandbox, lifeMs: number): Promise<Sandbox> {
     const { state } = sandbox
     if (state.phase.name !== 'paused') throw wrongState(sandbox)
-    const next = machine.resumed(state, state.phase, await this.#place(state.placement.worker))
+    const placement = await this.#place({ prefer: state.placement.worker, needs: state.snapshot?.needs })
+    const next = machine.resumed(state, state.phase, placement)
     const starting = await this.ledger.commit(sandbox, next, { endsAt: this.clock.now() + lifeMs })
     return this.#running(await this.#driver.drive(starting))
   }

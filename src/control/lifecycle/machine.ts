@@ -1,5 +1,5 @@
 import type { ExecutionIdentity, Placement, SandboxId, WorkerId } from '../../identity/execution.ts'
-import type { SnapshotRef } from '../../wire/cluster-calls.ts'
+import type { Needs, SnapshotRef } from '../../wire/cluster-calls.ts'
 
 // A sandbox's lifecycle, as pure transitions. Each state is committed before the worker call that it stands for,
 // so whoever reads it after a crash knows what to do next.
@@ -38,6 +38,8 @@ export interface State {
   /** Changes whenever the guest's memory does not continue from what callers last saw. */
   history: string
   snapshot?: SnapshotRef
+  /** Those of the last generation that was launched. */
+  needs?: Needs
 }
 
 export const isUnderWay = ({ name }: Phase) => name === 'starting' || name === 'activating' || name === 'saving'

@@ -23,7 +23,7 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     .addColumn('boot', 'bigint', required)
     .addColumn('address', 'text', required)
     .addColumn('machine_json', 'text', required)
-    .addColumn('runtime', 'text', required)
+    .addColumn('offer_json', 'text', required)
     .addColumn('slots', 'integer', required)
     .addColumn('lease_ends', 'bigint', required)
     .addColumn('draining', 'integer', required)

@@ -19,7 +19,7 @@ export interface Schema {
     boot: number
     address: string
     machine_json: string
-    runtime: string
+    offer_json: string
     slots: number
     lease_ends: number
     draining: number

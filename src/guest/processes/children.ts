@@ -21,11 +21,23 @@ export const { SIGKILL, SIGSTOP, SIGCONT, SIGWINCH } = constants.signals
 
 const waiting = new Map<number, (status: ExitStatus) => void>()
 
+let admit = (spawn: () => number) => spawn()
+let prepareToReap = () => {}
+
+export function aroundSpawns(hook: typeof admit): void {
+  admit = hook
+}
+
+export function beforeReaping(hook: typeof prepareToReap): void {
+  prepareToReap = hook
+}
+
 /** The agent is the guest's init, so this reaps orphans too. */
 export function startReaping(): void {
   const fd = childExitDescriptor()
   whileReadable(fd, () => {
     readSome(fd, scratch)
+    prepareToReap()
     for (const [pid, status] of reapChildren()) {
       waiting.get(pid)?.(status)
       waiting.delete(pid)
@@ -36,7 +48,7 @@ export function startReaping(): void {
 /** Call it inside `asUser`. */
 export function startChild(program: Program, onExit: (status: ExitStatus) => void): number {
   try {
-    const pid = spawnSession(program)
+    const pid = admit(() => spawnSession(program))
     waiting.set(pid, onExit)
     return pid
   } catch (error) {

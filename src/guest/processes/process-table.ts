@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs'
 import { BerthError } from '../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../common/limits.ts'
-import { allProcesses } from '../../linux/process-identity.ts'
+import { allProcesses, processStatus } from '../../linux/process-identity.ts'
 import { signal } from '../../linux/spawn.ts'
 import type { ProcessInfo } from '../../wire/guest-messages.ts'
 import type { Arguments, Environment, ProcessSelector } from '../../wire/operations.ts'
@@ -97,10 +97,20 @@ export class ProcessTable {
     // The last victim's memory may not be back yet, and a small bystander must not pay for that.
     const isTooSoon = runningTime() - this.#lastKill < RELEASE_TIME
     if (!victim || (isTooSoon && victim.pages * PAGE_BYTES < (limitMiB * MiB) / 8)) return
+    this.#killGroup(victim.group, limitMiB)
+  }
+
+  /** Linux has killed one process, and its group goes with it, unless its parent has already dealt with that. */
+  killedByKernel(pid: number, limitMiB: number): void {
+    const group = processStatus(pid)?.group
+    if (group && group > 1) this.#killGroup(group, limitMiB)
+  }
+
+  #killGroup(group: number, limitMiB: number): void {
     this.#lastKill = runningTime()
-    const process = this.#running.get(victim.group)
+    const process = this.#running.get(group)
     if (process) process.cause = `out of memory: the sandbox reached its limit of ${limitMiB} MiB`
-    signal(-victim.group, SIGKILL)
+    signal(-group, SIGKILL)
   }
 }
 

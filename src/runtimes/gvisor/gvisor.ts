@@ -87,11 +87,11 @@ export const gvisor: Runtime = {
   name: 'gvisor',
 
   async start(spec: GuestSpec) {
-    const { folder, restoreFrom } = spec
+    const { folder, restore } = spec
     for (const path of [join(folder, 'rootfs'), diskFolder(folder)]) await mkdir(path)
     await writeFile(join(folder, 'config.json'), JSON.stringify(ociSpec(spec)))
     const pidFile = join(folder, 'runtime.pid')
-    const action = restoreFrom ? ['restore', `--image-path=${restoreFrom}`] : ['run']
+    const action = restore ? ['restore', `--image-path=${restore.folder}`] : ['run']
     await runsc(spec, [...action, '--detach', `--bundle=${folder}`, `--pid-file=${pidFile}`], spec.transportFd)
     return Number(await readFile(pidFile, 'utf8'))
   },

@@ -36,7 +36,7 @@ export function ociSpec(spec: GuestSpec) {
       args: guestCommand('agent'),
       env: ['HOME=/', 'BUN_RUNTIME_TRANSPILER_CACHE_PATH=0'],
       capabilities: { bounding: CAPABILITIES, effective: CAPABILITIES, permitted: CAPABILITIES },
-      rlimits: [rlimit('RLIMIT_NPROC', limits.processesPerUser), rlimit('RLIMIT_NOFILE', 65_536)],
+      rlimits: [rlimit('RLIMIT_NPROC', limits.processesPerUser), rlimit('RLIMIT_NOFILE', limits.openFiles)],
     },
     mounts: [
       { destination: guestPaths.agent, type: 'bind', source: spec.agentFolder, options: ['ro'] },
@@ -48,7 +48,7 @@ export function ociSpec(spec: GuestSpec) {
         options: ['mode=1777', `size=${Math.floor(spec.resources.memoryMiB / 2)}m`],
       },
     ],
-    linux: { cgroupsPath: spec.cgroupPath, namespaces: [{ type: 'network', path: spec.networkPath }] },
+    linux: { cgroupsPath: spec.cgroup.location.path, namespaces: [{ type: 'network', path: spec.networkPath }] },
     annotations: {
       'dev.gvisor.spec.rootfs.source': spec.imageFile,
       'dev.gvisor.spec.rootfs.type': 'erofs',

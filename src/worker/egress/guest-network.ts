@@ -11,7 +11,7 @@ export class LocalNetwork implements GuestNetwork {
   constructor(
     private readonly dialer: Dialer,
     private readonly jail: string,
-    private readonly bridgePid: number,
+    private readonly bridgePid: () => number | undefined,
   ) {}
 
   get trustedRoots(): string[] {
@@ -24,7 +24,7 @@ export class LocalNetwork implements GuestNetwork {
 
   async open(proxy: EgressProxy | undefined): Promise<void> {
     this.#proxy = proxy
-    this.#serving ??= serveUplink(this.jail, this.bridgePid, (request) => this.dialer.dial(request, this.#proxy))
+    this.#serving ??= serveUplink(this.jail, this.bridgePid(), (request) => this.dialer.dial(request, this.#proxy))
     await this.#serving
   }
 

@@ -15,7 +15,11 @@ import { UPLINK_SOCKET, type UplinkAnswer, type UplinkRequest } from '../../wire
 const Request = z.strictObject({ address: z.ipv4(), port: z.int().min(1).max(0xffff) })
 
 /** Serves one gateway's requests for connections. Returns how to stop, which also cuts them all. */
-export async function serveUplink(jail: string, bridgePid: number, dial: (request: UplinkRequest) => Promise<Socket>) {
+export async function serveUplink(
+  jail: string,
+  bridgePid: number | undefined,
+  dial: (request: UplinkRequest) => Promise<Socket>,
+) {
   const open = new Set<Socket>()
   const serve = async (gateway: Socket) => {
     const answer = (body: UplinkAnswer) => `${JSON.stringify(body)}\n`

@@ -2,13 +2,17 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { chmodSync, chownSync, closeSync, mkdirSync, openSync } from 'node:fs'
 import { connect } from 'node:net'
+import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { SocketFolder } from '../../channels/socket-folder.ts'
 import { SocketLink } from '../../channels/socket-link.ts'
 import type { Cgroup } from '../../linux/cgroup.ts'
+import { identifyStarted, type ProcessIdentity } from '../../linux/process-identity.ts'
 import { peerCredentials } from '../../linux/unix-sockets.ts'
 import { BRIDGE_SOCKET, type BridgeConfig } from '../../wire/bridge-calls.ts'
 import { BUN_FLAGS } from '../../wire/guest-layout.ts'
+import type { GuestFacts } from './guest-folder.ts'
+import type { SandboxCgroups } from './sandbox-cgroups.ts'
 import { type Processes, verifyPath } from './verification.ts'
 
 export interface BridgeProgram {
@@ -57,6 +61,20 @@ export async function startBridge(
   chownSync(config.jail, 0, 0)
   chmodSync(config.jail, 0o711)
   return pid
+}
+
+export const jailIn = (folder: string) => join(folder, 'bridge')
+
+export async function startGuestsBridge(
+  program: BridgeProgram,
+  { sandbox, generation, site }: Pick<GuestFacts, 'sandbox' | 'generation' | 'site'>,
+  { guest, bridge }: SandboxCgroups,
+  transportFd: number,
+  networkPath: string,
+): Promise<ProcessIdentity> {
+  const config = { sandbox, generation, jail: jailIn(site.folder) }
+  const cgroup = { freezer: guest.freezer, entry: bridge.entry }
+  return identifyStarted(await startBridge(program, config, transportFd, cgroup, networkPath), 'bridge')
 }
 
 /** Connects to whatever listens in the jail, and returns a link only if that proves to be the bridge. */

@@ -7,7 +7,7 @@ import { signal } from '../../linux/spawn.ts'
 import type { Site } from '../../runtimes/runtime.ts'
 import { readIfPresent } from '../../storage/durable-files.ts'
 import type { Pins } from '../../storage/manifest.ts'
-import type { Resources } from '../../wire/cluster-calls.ts'
+import type { Resident, Resources } from '../../wire/cluster-calls.ts'
 import { SandboxCgroups } from './sandbox-cgroups.ts'
 import type { Processes } from './verification.ts'
 
@@ -19,15 +19,16 @@ export function killProcess(recorded: ProcessIdentity): void {
 }
 
 /** What a later worker process needs in order to adopt a guest. */
-export interface GuestFacts {
+export interface GuestFacts extends Resident {
   site: Site
   resources: Resources
   pins: Pins
-  processes: Processes
+  /** A virtual machine has a bridge only while it has a transport. */
+  processes: Pick<Processes, 'runtime'> & Partial<Processes>
 }
 
 /** The cgroup is noted before it exists, so that whatever a crash leaves can be found. */
-type Note = { cgroup: CgroupLocation; guest?: GuestFacts }
+export type Note = { cgroup: CgroupLocation; guest?: GuestFacts }
 
 export function writeNote(folder: string, note: Note): void {
   const path = join(folder, FACTS_FILE)

@@ -1,4 +1,4 @@
-import { existsSync, statfsSync } from 'node:fs'
+import { closeSync, existsSync, statfsSync } from 'node:fs'
 import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type Cancel, every } from '../../common/clock.ts'
@@ -8,26 +8,27 @@ import type { Cgroup } from '../../linux/cgroup.ts'
 import { systemClock } from '../../linux/clock.ts'
 import { processChange } from '../../linux/process-identity.ts'
 import type { PeerCredentials } from '../../linux/unix-sockets.ts'
-import type { Runtime } from '../../runtimes/runtime.ts'
+import type { Runtime, Started } from '../../runtimes/runtime.ts'
 import type { Artifacts } from '../../storage/artifacts.ts'
 import type { SnapshotStore } from '../../storage/snapshot-store.ts'
-import type { Sample } from '../../wire/cluster-calls.ts'
+import type { Needs, Sample } from '../../wire/cluster-calls.ts'
 import type { Stream } from '../../wire/stream.ts'
 import type { Dialer } from '../egress/dialer.ts'
 import { LocalNetwork } from '../egress/guest-network.ts'
 import type { Guest, SaveRequest, Supervisor } from '../host.ts'
-import { connectToBridge } from './bridge-process.ts'
+import { type BridgeProgram, connectToBridge, jailIn, startGuestsBridge } from './bridge-process.ts'
+import { needsOf } from './compatibility.ts'
 import { DISK_FILE, receiveDisk, sendDisk } from './disk-archive.ts'
-import { type GuestFacts, killProcess } from './guest-folder.ts'
+import { type GuestFacts, type Note, writeNote } from './guest-folder.ts'
 import { MemoryGuard } from './memory-guard.ts'
 import { RuntimeLaunch } from './runtime-launch.ts'
-import { verifyPath } from './verification.ts'
+import { SandboxCgroups } from './sandbox-cgroups.ts'
+import { type Processes, verifyPath } from './verification.ts'
 
 const SAMPLE_EVERY = 5 * SECOND
 const CHECKPOINT_TRIES = 8
 const SAVE_PREFIX = 'save-'
 
-export const jailIn = (folder: string) => join(folder, 'bridge')
 export const restoreFolderIn = (folder: string) => join(folder, 'restore')
 
 /** What a worker that died in mid-save left behind. Each can be as large as the guest's memory and disk. */
@@ -43,31 +44,52 @@ function isOnFullDisk(folder: string): boolean {
   return bavail * bsize < MiB
 }
 
+export interface GuestParts {
+  runtime: Runtime
+  bridge: BridgeProgram
+  artifacts: Artifacts
+  store: SnapshotStore
+  dialer: Dialer
+  /** How long a virtual machine may take to answer. */
+  bootMs: number
+}
+
 /** A guest on this machine. */
 export class LocalGuest implements Guest {
   readonly network: LocalNetwork
+  readonly needs: Needs
+  readonly isVirtualMachine: boolean
+  private readonly facts: GuestFacts
+  private readonly cgroup: Cgroup
+  readonly #cgroups: SandboxCgroups
   readonly #memory: MemoryGuard
   readonly #samples: Sample[] = []
   #peer: PeerCredentials | undefined
   #stopSampling: Cancel | undefined
 
   constructor(
-    private readonly facts: GuestFacts,
-    private readonly cgroup: Cgroup,
-    private readonly parts: { runtime: Runtime; artifacts: Artifacts; store: SnapshotStore; dialer: Dialer },
+    { cgroup, guest }: Required<Note>,
+    private readonly parts: GuestParts,
   ) {
-    this.network = new LocalNetwork(parts.dialer, jailIn(facts.site.folder), facts.processes.bridge.pid)
-    this.#memory = new MemoryGuard(cgroup, facts.resources.memoryMiB * MiB)
+    this.facts = guest
+    this.#cgroups = new SandboxCgroups(cgroup)
+    this.cgroup = this.#cgroups.guest
+    this.needs = needsOf(guest.pins)
+    this.isVirtualMachine = Boolean(parts.runtime.dial)
+    this.network = new LocalNetwork(parts.dialer, jailIn(guest.site.folder), () => guest.processes.bridge?.pid)
+    this.#memory = new MemoryGuard(this.cgroup, guest.resources.memoryMiB * MiB)
   }
 
   async connect() {
-    const { link, peer } = await connectToBridge(jailIn(this.facts.site.folder), this.facts.processes)
+    const { bridge } = this.facts.processes
+    if (!bridge || processChange(bridge) === 'has ended') await this.#replaceBridge()
+    const { link, peer } = await connectToBridge(jailIn(this.facts.site.folder), this.#processes())
     this.#peer = peer
     return link
   }
 
   verify(): void {
-    verifyPath(this.#peer ?? { pid: 0, uid: 0 }, this.facts.processes)
+    verifyPath(this.#peer ?? { pid: 0, uid: 0 }, this.#processes())
   }
 
   async sendDisk(stream: Stream): Promise<void> {
@@ -102,8 +124,8 @@ export class LocalGuest implements Guest {
   }
 
   killBridge(): void {
-    killProcess(this.facts.processes.bridge)
-    this.#peer = undefined
+    this.#cgroups.bridge.kill()
+    this.facts.processes.bridge = this.#peer = undefined
   }
 
   death(): string | undefined {
@@ -118,8 +140,8 @@ export class LocalGuest implements Guest {
 
   supervise(supervisor: Supervisor): void {
     if (this.death()) return
-    // These fail only once the guest is gone, which its bridge reports.
-    this.#memory.run(supervisor).catch(() => {})
+    // These fail only once the guest is gone, which its bridge reports. A virtual machine cannot outgrow its memory.
+    if (!this.isVirtualMachine) this.#memory.run(supervisor).catch(() => {})
     let last = { at: Date.now(), cpu: this.cgroup.cpuMilliseconds() }
     const sample = () => {
       const now = { at: Date.now(), cpu: this.cgroup.cpuMilliseconds() }
@@ -151,7 +173,7 @@ export class LocalGuest implements Guest {
     const { site, pins, resources } = this.facts
     if (this.#isAlone()) this.cgroup.setFrozen(false)
     for (let tries = 1; ; tries++) {
-      const { doubt } = await this.#memory.whileSaving(() => this.parts.runtime.checkpoint(site, folder))
+      const { doubt } = await this.#memory.whileSaving(() => this.parts.runtime.checkpoint(this.#started(), folder))
       if (!doubt || (await new RuntimeLaunch(this.parts, `${site.folder}.trial`, pins, resources).canRestore(folder)))
         return
       if (tries === CHECKPOINT_TRIES)
@@ -163,6 +185,32 @@ export class LocalGuest implements Guest {
 
   /** While there is a bridge, the freezer is the bridge's to work. */
   #isAlone(): boolean {
-    return !this.#peer || Boolean(processChange(this.facts.processes.bridge))
+    const { bridge } = this.facts.processes
+    return !this.#peer || !bridge || Boolean(processChange(bridge))
+  }
+
+  /** A bridge has one transport in its life. So a new transport gets a new bridge, where one can be dialled. */
+  async #replaceBridge(): Promise<void> {
+    const { facts, parts } = this
+    if (!parts.runtime.dial) return
+    this.killBridge()
+    this.network.close()
+    this.cgroup.setFrozen(false)
+    await rm(jailIn(facts.site.folder), { recursive: true, force: true })
+    const transport = await parts.runtime.dial(this.#started(), parts.bootMs)
+    const networkPath = `/proc/${facts.processes.runtime.pid}/ns/net`
+    const started = startGuestsBridge(parts.bridge, facts, this.#cgroups, transport, networkPath)
+    facts.processes.bridge = await started.finally(() => closeSync(transport))
+    writeNote(facts.site.folder, { cgroup: this.cgroup.location, guest: facts })
+  }
+
+  #started(): Started {
+    return { ...this.facts.site, process: this.facts.processes.runtime }
+  }
+
+  #processes(): Processes {
+    const { runtime, bridge } = this.facts.processes
+    if (!bridge) throw new BerthError('unavailable', 'the bridge process has ended')
+    return { runtime, bridge }
   }
 }

@@ -3,94 +3,90 @@ import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { MiB } from '../../common/limits.ts'
-import { Cgroup } from '../../linux/cgroup.ts'
-import { identify } from '../../linux/process-identity.ts'
 import { socketPair } from '../../linux/unix-sockets.ts'
 import type { Runtime } from '../../runtimes/runtime.ts'
-import type { Artifacts } from '../../storage/artifacts.ts'
 import type { Pins } from '../../storage/manifest.ts'
-import type { SnapshotStore } from '../../storage/snapshot-store.ts'
-import type { Launch, Resident } from '../../wire/cluster-calls.ts'
-import type { Dialer } from '../egress/dialer.ts'
+import { type Launch, type Offer, type Resident, shortfall } from '../../wire/cluster-calls.ts'
 import type { Guest, Host } from '../host.ts'
-import { type BridgeProgram, startBridge } from './bridge-process.ts'
+import type { BootSnapshots } from './boot-snapshots.ts'
+import { startGuestsBridge } from './bridge-process.ts'
+import { cpuFeatures, needsOf, pinsFor } from './compatibility.ts'
 import { readNote, removeGuestFolder, writeNote } from './guest-folder.ts'
-import { jailIn, LocalGuest, removePartialSaves, restoreFolderIn } from './local-guest.ts'
-import { SpareNamespace } from './network-namespace.ts'
+import { type GuestParts, LocalGuest, removePartialSaves, restoreFolderIn } from './local-guest.ts'
+import { linkFor, SpareNamespace } from './network-namespace.ts'
 import { RuntimeLaunch } from './runtime-launch.ts'
 
 const SPARE_MEMORY = 256 * MiB
-/** The flags that programs use. The rest come and go with the kernel and microcode, and would strand snapshots. */
-const INSTRUCTIONS = /^(s?sse|avx|amx|fma|f16c|bmi|v?aes|v?pclmul|sha_ni|popcnt|movbe|adx|rdrand|rdseed|xsave|gfni|abm)/
 
-export interface LocalHostParts {
+export interface LocalHostParts extends Omit<GuestParts, 'runtime'> {
   /** Holds a folder for each generation. */
   folder: string
-  runtime: Runtime
+  /** New guests get the first. A guest that is adopted may have any of `known`. */
+  runtimes: { offered: [Runtime, ...Runtime[]]; known: Runtime[] }
   /** The builds that a new guest gets. A restored one gets those that its snapshot pins. */
   builds: { runtime: string; agent: string }
-  bridge: BridgeProgram
-  artifacts: Artifacts
-  store: SnapshotStore
-  dialer: Dialer
+  boots: BootSnapshots
 }
 
 const nameOf = ({ sandbox, generation }: Resident) => `${sandbox}.${generation}`
-const procField = (file: string, pattern: RegExp) => pattern.exec(readFileSync(`/proc/${file}`, 'latin1'))?.[1] ?? ''
+const availableMemory = () =>
+  Number(/^MemAvailable:\s*(\d+)/m.exec(readFileSync('/proc/meminfo', 'latin1'))?.[1]) * 1024
 
 /** Runs guests on this machine. */
 export class LocalHost implements Host {
-  readonly #namespaces = new SpareNamespace()
-  readonly #cpuFeatures = procField('cpuinfo', /^flags\s*: (.*)$/m).split(' ')
+  readonly offer: Offer
+  readonly #namespaces: SpareNamespace
 
   constructor(private readonly parts: LocalHostParts) {
+    const [first, ...others] = parts.runtimes.offered
+    this.offer = { runtimes: [first.name, ...others.map(({ name }) => name)], cpuFeatures: cpuFeatures() }
     mkdirSync(parts.folder, { recursive: true })
+    this.#namespaces = new SpareNamespace(linkFor(first))
     this.#namespaces.replenish()
   }
 
   async start(launch: Launch): Promise<Guest> {
-    const { store } = this.parts
+    const { store, runtimes, builds, boots } = this.parts
     const { sandbox, generation, resources, snapshot } = launch
-    if (Number(procField('meminfo', /^MemAvailable:\s*(\d+)/m)) * 1024 < SPARE_MEMORY) {
-      throw new BerthError('unavailable', 'the worker is out of memory')
-    }
+    if (availableMemory() < SPARE_MEMORY) throw new BerthError('unavailable', 'the worker is out of memory')
     const manifest = snapshot && (await store.manifest(snapshot))
-    const pins = manifest && snapshot.memory ? this.#restorable(manifest.pins) : this.#currentPins(launch.image)
+    const pins = manifest && snapshot.memory ? manifest.pins : pinsFor(runtimes.offered[0], builds, launch.image)
+    const lack = shortfall(this.offer, needsOf(pins))
+    if (lack) throw new BerthError('snapshot_unusable', `this worker cannot restore the snapshot: ${lack}`)
+
+    const parts = this.#partsFor(pins)
+    const { runtime } = parts
+    const booted = runtime.dial && !snapshot?.memory && (await boots.get(runtime, pins, resources))
     const folder = join(this.parts.folder, nameOf(launch))
-    const runtime = new RuntimeLaunch(this.parts, folder, pins, resources)
-    const { site, cgroups } = runtime
+    const launching = new RuntimeLaunch(parts, folder, pins, resources)
     const restoreFolder = restoreFolderIn(folder)
-    await runtime.prepare()
+    await launching.prepare()
     await mkdir(restoreFolder)
-    using network = await this.#namespaces.take()
+    using network = await this.#namespaces.take(linkFor(runtime))
 
-    // If a step fails, closing these ends the bridge, and the manager's clean-up kills the rest.
-    const [bridgeEnd, transportFd] = socketPair()
-    const startRuntime = async () => {
+    const startRuntime = async (transportFd?: number) => {
       if (manifest) await store.load(snapshot.id, manifest, restoreFolder)
-      const restoreFrom = snapshot?.memory ? restoreFolder : undefined
-      const pid = await runtime.start({ transportFd, networkPath: network.path, restoreFrom })
-      if (restoreFrom) rm(restoreFrom, { recursive: true, force: true }).catch(() => {})
-      return pid
+      const from = snapshot?.memory ? restoreFolder : booted
+      const restore = from ? { folder: from, isShared: from === booted } : undefined
+      const process = await launching.start({ transportFd, networkPath: network.path, restore })
+      if (snapshot?.memory) rm(restoreFolder, { recursive: true, force: true }).catch(() => {})
+      return process
     }
-    const bridgeConfig = { sandbox, generation, jail: jailIn(folder) }
-    const started = await Promise.allSettled([
-      startRuntime(),
-      startBridge(
-        this.parts.bridge,
-        bridgeConfig,
-        bridgeEnd,
-        { freezer: cgroups.guest.freezer, entry: cgroups.bridge.entry },
-        network.path,
-      ),
-    ])
-    for (const fd of [bridgeEnd, transportFd]) closeSync(fd)
-    this.#namespaces.replenish()
-
-    const processes = { runtime: identityOf(started[0], 'runtime'), bridge: identityOf(started[1], 'bridge') }
-    const guest = { site, resources, pins, processes }
-    writeNote(folder, { cgroup: cgroups.guest.location, guest })
-    return new LocalGuest(guest, cgroups.guest, this.parts)
+    const facts = { sandbox, generation, site: launching.site, resources, pins }
+    const startBoth = async () => {
+      // If a step fails, closing these ends the bridge, and the manager's clean-up kills the rest.
+      const [bridgeEnd, transportFd] = socketPair()
+      const bridge = startGuestsBridge(parts.bridge, facts, launching.cgroups, bridgeEnd, network.path)
+      const runtime = startRuntime(transportFd)
+      await Promise.allSettled([runtime, bridge])
+      for (const fd of [bridgeEnd, transportFd]) closeSync(fd)
+      return { runtime: await runtime, bridge: await bridge }
+    }
+    const started = runtime.dial ? startRuntime().then((runtime) => ({ runtime })) : startBoth()
+    const guest = { ...facts, processes: await started.finally(() => this.#namespaces.replenish()) }
+    const note = { cgroup: launching.cgroups.guest.location, guest }
+    writeNote(folder, note)
+    return new LocalGuest(note, parts)
   }
 
   async adopt(wanted: Resident[]): Promise<Map<string, Guest>> {
@@ -102,7 +98,7 @@ export class LocalHost implements Host {
       if (!sandbox || !note?.guest) await removeGuestFolder(folder)
       else {
         await removePartialSaves(folder)
-        guests.set(sandbox, new LocalGuest(note.guest, new Cgroup(note.cgroup), this.parts))
+        guests.set(sandbox, new LocalGuest({ ...note, guest: note.guest }, this.#partsFor(note.guest.pins)))
       }
     }
     return guests
@@ -112,29 +108,9 @@ export class LocalHost implements Host {
     return removeGuestFolder(join(this.parts.folder, nameOf(resident)))
   }
 
-  #currentPins(image: string): Pins {
-    const { runtime, builds } = this.parts
-    return {
-      image,
-      agent: builds.agent,
-      runtime: { name: runtime.name, build: builds.runtime },
-      cpuFeatures: this.#cpuFeatures.filter((feature) => INSTRUCTIONS.test(feature)),
-    }
+  #partsFor(pins: Pins): GuestParts {
+    const runtime = this.parts.runtimes.known.find(({ name }) => name === pins.runtime.name)
+    if (!runtime) throw new Error(`this Berth has no runtime named ${pins.runtime.name}`)
+    return { ...this.parts, runtime }
   }
-
-  #restorable(pins: Pins): Pins {
-    const refuse = (why: string) =>
-      new BerthError('snapshot_unusable', `this worker cannot restore the snapshot: ${why}`)
-    if (pins.runtime.name !== this.parts.runtime.name) throw refuse(`it was taken with ${pins.runtime.name}`)
-    const missing = pins.cpuFeatures.filter((feature) => !this.#cpuFeatures.includes(feature))
-    if (missing.length > 0) throw refuse(`its CPU lacks ${missing.join(', ')}`)
-    return pins
-  }
-}
-
-function identityOf(started: PromiseSettledResult<number>, what: string) {
-  if (started.status === 'rejected') throw started.reason
-  const identity = identify(started.value)
-  if (!identity) throw new Error(`the ${what} process ended as soon as it started`)
-  return identity
 }

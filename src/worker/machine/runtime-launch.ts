@@ -5,8 +5,9 @@ import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { MiB, SECOND } from '../../common/limits.ts'
 import { IMAGE_FILE } from '../../images/image.ts'
+import { identifyStarted, type ProcessIdentity } from '../../linux/process-identity.ts'
 import { socketPair } from '../../linux/unix-sockets.ts'
-import type { Runtime, Site } from '../../runtimes/runtime.ts'
+import type { GuestSpec, Runtime, Site } from '../../runtimes/runtime.ts'
 import type { Artifacts } from '../../storage/artifacts.ts'
 import type { Pins } from '../../storage/manifest.ts'
 import type { Resources } from '../../wire/cluster-calls.ts'
@@ -46,11 +47,11 @@ export class RuntimeLaunch {
     this.cgroups.create(this.resources)
   }
 
-  /** Returns the PID of the process that holds the transport. */
+  /** Returns the process that holds the transport. */
   async start(
-    how: { transportFd: number; networkPath: string; restoreFrom?: string },
+    how: Pick<GuestSpec, 'transportFd' | 'networkPath' | 'restore'>,
     stuckMs = STUCK.ms,
-  ): Promise<number> {
+  ): Promise<ProcessIdentity> {
     const [cgroup, resources] = [this.cgroups.guest, this.resources]
     let [last, isStuck] = [{ cpu: 0, memory: 0 }, false]
     const watchdog = setInterval(() => {
@@ -60,8 +61,9 @@ export class RuntimeLaunch {
       if (isStuck) cgroup.kill()
     }, stuckMs)
     try {
-      const spec = { ...this.site, ...this.#files, ...how, resources, cgroupPath: cgroup.location.path }
-      return await new MemoryGuard(cgroup, resources.memoryMiB * MiB).whileStarting(this.parts.runtime.start(spec))
+      const spec = { ...this.site, ...this.#files, ...how, resources, cgroup }
+      const guard = new MemoryGuard(cgroup, resources.memoryMiB * MiB)
+      return identifyStarted(await guard.whileStarting(this.parts.runtime.start(spec)), 'runtime')
     } catch (error) {
       throw isStuck ? new BerthError('unavailable', 'the runtime hung as it started') : error
     } finally {
@@ -70,12 +72,12 @@ export class RuntimeLaunch {
   }
 
   /** Whether a checkpoint restores. The copy is connected to nothing, and is destroyed at once. */
-  async canRestore(restoreFrom: string): Promise<boolean> {
+  async canRestore(folder: string): Promise<boolean> {
     const sockets = socketPair()
     try {
       await this.prepare()
       using network = await NetworkNamespace.create()
-      const how = { transportFd: sockets[0], networkPath: network.path, restoreFrom }
+      const how = { transportFd: sockets[0], networkPath: network.path, restore: { folder, isShared: true } }
       return await this.start(how, STUCK.trialMs).then(Boolean, () => false)
     } finally {
       for (const fd of sockets) closeSync(fd)

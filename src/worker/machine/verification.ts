@@ -1,9 +1,8 @@
 import { BerthError, hasCode } from '../../common/errors.ts'
-import { deny } from '../../identity/verdict.ts'
+import { deny, Unverified } from '../../identity/verdict.ts'
 import { holdsSocket, type ProcessIdentity, processChange, socketInode } from '../../linux/process-identity.ts'
 import { type PeerCredentials, peerInode } from '../../linux/unix-sockets.ts'
 import { BRIDGE_TRANSPORT_FD, BRIDGE_UID_BASE } from '../../wire/bridge-calls.ts'
-import { Unverified } from '../host.ts'
 
 /** The processes that a worker started for one generation, as it recorded them. */
 export interface Processes {

@@ -1,0 +1,22 @@
+import { BerthError } from '../../common/errors.ts'
+import { setNonBlocking } from '../../linux/descriptors.ts'
+import { withholdAdministration } from '../../linux/privileges.ts'
+import { after } from '../loop.ts'
+import type { Transport } from '../transport.ts'
+import type { Platform } from './platform.ts'
+
+const STDIN = 0
+const RETRY_MS = 10
+
+function notHere(): never {
+  throw new BerthError('unimplemented', 'that is only for a virtual machine')
+}
+
+/** gVisor takes its time and randomness from the host, and the worker watches its memory. */
+export function underGvisor(transport: Transport): Platform {
+  setNonBlocking(STDIN)
+  // A restore puts a new socket behind the same descriptor, and nothing announces that.
+  const listen = () => transport.use(STDIN, () => void after(RETRY_MS, listen))
+  listen()
+  return { hostFd: STDIN, booted: withholdAdministration, resume() {}, hold: notHere, awaitMemoryKill: notHere }
+}
