@@ -15,7 +15,7 @@ import { firecracker } from '../runtimes/firecracker/firecracker.ts'
 import { gvisor } from '../runtimes/gvisor/gvisor.ts'
 import { Artifacts } from '../storage/artifacts.ts'
 import { nextBoot } from '../storage/durable-files.ts'
-import { SnapshotStore } from '../storage/snapshot-store.ts'
+import { storeInFolder } from '../storage/store.ts'
 import { ClosedRanges } from '../worker/egress/closed-ranges.ts'
 import { Dialer } from '../worker/egress/dialer.ts'
 import { BootSnapshots } from '../worker/machine/boot-snapshots.ts'
@@ -54,7 +54,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
   const credentials = addresses && JSON.parse(readFileSync(data.workerCredentials(name), 'utf8'))
   const network = new ClusterNetwork({ role: 'worker', worker: id }, new SocketFolder(data.sockets), credentials)
   const artifacts = new Artifacts(data.artifacts)
-  const store = new SnapshotStore(data.snapshots)
+  const store = storeInFolder(data)
   const closed = await closedRanges(config)
   const dialer = new Dialer({
     closed,
@@ -71,7 +71,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
     slots,
     clock,
     log,
-    snapshots: store,
+    snapshots: store.snapshots,
     closed,
     placement: { worker: id, boot: await nextBoot(join(folder, 'boot')), substrate: 'direct' },
     host: new LocalHost({
@@ -82,7 +82,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
       builds,
       bridge,
       artifacts,
-      store,
+      store: store.snapshots,
       dialer,
     }),
     records: new RecordFolder(join(folder, 'records')),
