@@ -17,6 +17,8 @@ import type { RuntimeRecord } from './records.ts'
 export type ResidentRecord = NonNullable<RuntimeRecord['resident']>
 
 const AGENT_DEADLINE = 30 * SECOND
+/** A guest can drop its transport at will, and each new one costs a process, and an activation in the database. */
+const REDIAL_EVERY = 2 * SECOND
 
 export const superseded = (what: string) => new BerthError('wrong_state', `${what} has been superseded`)
 
@@ -38,6 +40,7 @@ export class Execution implements Standing {
   openBridge: BridgeConnection | undefined
   #bridge: BridgeConnection | undefined
   #bridgeIsLost = false
+  #redialAt = -Infinity
   #death: string | undefined
 
   constructor(
@@ -87,6 +90,10 @@ export class Execution implements Standing {
       throw superseded(`activation ${identity.activation}`)
     }
     if (this.openBridge && isSameExecution(identity, this.identity)) return
+    // A late repeat must not dial again: each transport has an activation of its own.
+    if (this.guest.isVirtualMachine && identity.activation === this.identity?.activation) {
+      throw superseded(`the transport of activation ${identity.activation}`)
+    }
     this.#update({ identity })
     await this.#shut(refresh('activation'))
     const bridge = await this.#verifiedBridge()
@@ -96,7 +103,7 @@ export class Execution implements Standing {
     await Promise.all([this.#passLeaseOn(), bridge.call('open', { identity, egress: network.egress })])
     if (this.#bridge !== bridge) return
     this.openBridge = bridge
-    if (this.guest.isVirtualMachine) this.#reportMemoryKills(bridge).catch(() => {})
+    if (this.guest.isVirtualMachine) void this.#reportMemoryKills(bridge, identity)
   }
 
   async checkpoint({ activation, snapshot, memory, fence }: Checkpoint): Promise<SnapshotRef> {
@@ -140,12 +147,16 @@ export class Execution implements Standing {
     this.guest.killBridge()
   }
 
-  /** Until the next fence, which fails the stream. */
-  async #reportMemoryKills(bridge: BridgeConnection): Promise<void> {
-    for (const { activation } = this.identity ?? {}; this.identity?.activation === activation; ) {
+  /** For as long as this activation is open. A lapse of the lease only fails the stream. */
+  async #reportMemoryKills(bridge: BridgeConnection, identity: ExecutionIdentity): Promise<void> {
+    while (this.openBridge === bridge && this.identity === identity) {
       const stream = bridge.operate('awaitMemoryKill', {})
-      await readToEnd(stream).finally(() => stream.abort(finished))
-      this.#noteMemoryKill()
+      const isKill = await readToEnd(stream).then(
+        () => true,
+        () => false,
+      )
+      stream.abort(finished)
+      if (isKill) this.#noteMemoryKill()
       await sleep(this.around.clock, SECOND)
     }
   }
@@ -188,7 +199,10 @@ export class Execution implements Standing {
       injection: this.around.injection,
       decided: async (detail) => this.around.notice({ kind: 'egress', detail }),
     }
+    const { clock } = this.around
+    if (this.#redialAt > clock.uptime()) await sleep(clock, this.#redialAt - clock.uptime())
     const bridge = new BridgeConnection(await this.guest.connect(), service, () => {
+      if (!this.isFenced) this.#redialAt = Math.max(clock.uptime(), this.#redialAt + REDIAL_EVERY)
       this.#bridge = this.openBridge = undefined
       this.#bridgeIsLost ||= !this.guest.isVirtualMachine
       this.around.alarm()

@@ -13,6 +13,7 @@ import { Process, type World } from './world.ts'
 /** What a run's cluster is like. Times are in milliseconds, and the last four are chances. */
 export interface Conditions {
   workers: number
+  virtualMachines: boolean
   controllers: number
   leaseMs: number
   latency: number

@@ -19,13 +19,14 @@ const DIGEST = '0'.repeat(64)
 export class Resident {
   readonly name: string
   readonly runtime: Process
-  readonly bridge: Process
+  bridge!: Process
   /** Whether the bridge was last told to open, and not to fence. */
   isOpen = false
   /** Set from a fenced snapshot until the next activation. What the guest does meanwhile is to be thrown away. */
   isSavedForGood = false
-  readonly #relay: Relay
-  readonly #transport: End
+  #relay!: Relay
+  #transport!: End
+  #agent: End | undefined
   #manager: End | undefined
   #syncs = 0
   #synced: (() => void) | undefined
@@ -35,27 +36,15 @@ export class Resident {
     readonly launch: Launch,
     readonly memory: Memory,
     private readonly disk: string[] | undefined,
+    readonly isVirtualMachine: boolean,
   ) {
     const { world, drift, oracle } = machine
     this.name = `${launch.sandbox}.${launch.generation} on ${machine.id}`
     this.runtime = new Process(world, this.name, drift)
-    this.bridge = new Process(world, `the bridge of ${this.name}`, drift)
-    const { near: transport, far: agent } = new Wire(this.bridge, this.runtime, LOCAL_LATENCY)
-    this.#transport = transport
-    this.#relay = new Relay(transport, this.bridge, (frozen) => this.#setFrozen(frozen))
-    transport.onClose = () => this.bridge.kill()
-    transport.onFrame = (frame) => {
-      if (typeOf(frame) === FrameType.sync && offsetOf(frame) === this.#syncs) this.#synced?.()
-      else if (this.#syncs > 0 && !this.#synced) this.#relay.fromGuest(frame)
-    }
-    agent.onClose = () => memory.take('reset')
-    agent.onFrame = (frame) => {
-      if (typeOf(frame) !== FrameType.sync) return memory.take(frame)
-      memory.take('reset')
-      agent.send(frame)
-    }
+    this.#startBridge()
+    if (isVirtualMachine) this.bridge.kill()
     memory.run({
-      send: (frame) => agent.send(frame),
+      send: (frame) => this.#agent?.send(frame),
       setTimer: (timer, ms) => this.runtime.after(ms, () => memory.take(timer)),
       effect: (token, disk) => oracle.data.effect(this, token, disk),
       record: (token, expected, received) => oracle.data.record(token, expected, received),
@@ -81,9 +70,10 @@ export class Resident {
     return {
       network: { open: async () => {}, resolve: async () => [], trustedRoots: [] },
       needs: { runtime: 'model', cpuFeatures: [] },
-      isVirtualMachine: false,
+      isVirtualMachine: this.isVirtualMachine,
       connect: async () => {
         await sleep(worker, worker.world.random.span(0.1, 5))
+        if (!this.bridge.isAlive && this.isVirtualMachine) await this.#redial(worker)
         if (!this.bridge.isAlive) throw new BerthError('unavailable', 'the bridge is gone')
         return this.#accept(worker)
       },
@@ -97,6 +87,43 @@ export class Resident {
       samples: () => [],
       kill: () => this.kill(),
     }
+  }
+
+  /** With a transport of its own, which displaces the agent's last. */
+  #startBridge(): void {
+    const { machine, memory } = this
+    const bridge = new Process(machine.world, `the bridge of ${this.name}`, machine.drift)
+    const { near: transport, far: agent } = new Wire(bridge, this.runtime, LOCAL_LATENCY)
+    this.#agent?.close(new Error('a new connection came'))
+    this.bridge = bridge
+    this.isOpen = false
+    this.#transport = transport
+    this.#agent = agent
+    this.#manager = this.#synced = undefined
+    this.#syncs = 0
+    this.#relay = new Relay(transport, bridge, (frozen) => this.#setFrozen(frozen))
+    transport.onClose = () => bridge.kill()
+    transport.onFrame = (frame) => {
+      if (typeOf(frame) === FrameType.sync && offsetOf(frame) === this.#syncs) this.#synced?.()
+      else if (this.#syncs > 0 && !this.#synced) this.#relay.fromGuest(frame)
+    }
+    agent.onClose = () => memory.take('reset')
+    agent.onFrame = (frame) => {
+      if (typeOf(frame) !== FrameType.sync) return memory.take(frame)
+      memory.take('reset')
+      agent.send(frame)
+    }
+  }
+
+  async #redial(worker: Process): Promise<void> {
+    const { world, conditions } = this.machine
+    this.#setFrozen(false)
+    await sleep(worker, world.random.span(2, conditions.slowestStep))
+    if (!this.runtime.isAlive || world.random.chance(conditions.failingLaunches)) {
+      throw new BerthError('unavailable', 'the agent did not answer')
+    }
+    world.note(`${this.name} gets a new transport`)
+    this.#startBridge()
   }
 
   #setFrozen(frozen: boolean): void {
@@ -132,6 +159,7 @@ export class Resident {
         executions.mayServe(this)
       },
       fence: async () => fence(),
+      resetOutbound: async () => {},
       lease: async ({ until }) => relay.lease(until),
     }
     this.#manager?.close(new Error('another manager connected'))
@@ -141,6 +169,13 @@ export class Resident {
     link.onClose = () => relay.connect(undefined)
     near.tap = executions.watchManager(this)
     return near
+  }
+
+  /** A virtual machine's snapshot resets its transport, and it stays paused until it is dialled again. */
+  #pause(): void {
+    const { world } = this.machine
+    world.check(!this.bridge.isAlive, 'a snapshot cuts no open transport', this.name)
+    this.#setFrozen(true)
   }
 
   async #save(worker: Process, { snapshot, exportDisk }: SaveRequest): Promise<string> {
@@ -153,6 +188,7 @@ export class Resident {
     await work()
     const content = exportDisk ? ((await readToEnd(exportDisk())) as string[]) : this.memory.capture()
     this.isSavedForGood = !this.isOpen
+    if (this.isVirtualMachine && !exportDisk) this.#pause()
     store.set(snapshot, undefined)
     await work()
     if (world.random.chance(conditions.failingSaves)) throw new BerthError('disk_full', 'the store is full')

@@ -43,11 +43,42 @@ test(
 
 test(
   'requests that wake one sandbox through two controllers at once are all served',
-  scripted({ controllers: 2, leaseMs: 30 * SECOND }, async ({ cluster, clients }, caller) => {
-    await cluster.first.control.lifecycle.evacuate(caller.sandbox, undefined)
+  scripted({ controllers: 2, leaseMs: 30 * SECOND }, async (story, caller) => {
+    const { cluster, clients } = story
+    // The other controller may take the pause over.
+    await cluster.first.control.lifecycle.evacuate(caller.sandbox, undefined).catch(() => {})
+    await story.until('it is paused', () => currentStates().get(caller.sandbox)?.phase.name === 'paused')
     clients.excuse = 'nothing'
     await Promise.all(Array.from({ length: 6 }, () => clients.write(caller)))
     expect((await clients.read(caller))?.disk).toHaveLength(6)
+  }),
+)
+
+const soleResident = ({ cluster }: Story) => cluster.machines.flatMap(({ residents }) => [...residents.values()])[0]
+
+test(
+  'a virtual machine that keeps dropping its transport gets a new one every two seconds, and loses nothing',
+  scripted({ virtualMachines: true }, async (story, caller) => {
+    await story.clients.write(caller)
+    for (const end = story.world.now + 10 * SECOND; story.world.now < end; await story.world.sleep(50)) {
+      if (soleResident(story).isOpen) soleResident(story).bridge.kill()
+    }
+    expect((await story.clients.read(caller))?.disk).toEqual(['t1'])
+    const { generation, activation } = currentStates().get(caller.sandbox)
+    expect(generation).toBe(1)
+    expect(activation).toBeWithin(4, 12)
+  }),
+)
+
+test(
+  "a virtual machine's memory kills are still watched for after its lease has lapsed",
+  scripted({ virtualMachines: true }, async (story) => {
+    const { memory, machine } = soleResident(story)
+    await story.until('they are watched', () => memory.killWatches === 1)
+    machine.worker.stop()
+    await story.world.sleep(2 * story.cluster.conditions.leaseMs)
+    machine.worker.continue()
+    await story.until('they are watched again', () => memory.killWatches > 1)
   }),
 )
 

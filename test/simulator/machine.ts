@@ -112,7 +112,13 @@ export class Machine {
     const content = launch.snapshot && this.store.get(launch.snapshot.id)
     if (launch.snapshot && !content) throw new BerthError('snapshot_unusable', 'its manifest is missing')
     const [disk, image] = Array.isArray(content) ? [content] : [undefined, content]
-    const resident = new Resident(this, launch, image ? await Memory.restore(image) : new Memory(), disk)
+    const resident = new Resident(
+      this,
+      launch,
+      image ? await Memory.restore(image) : new Memory(),
+      disk,
+      this.conditions.virtualMachines,
+    )
     this.residents.set(keyOf(launch), resident)
     this.oracle.executions.launched(resident)
     return resident

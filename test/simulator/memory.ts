@@ -49,6 +49,7 @@ const JOBS_PER_INPUT = 12
 export class Memory {
   disk: string[] = []
   history: string | undefined
+  killWatches = 0
   #sandbox = ''
   #outside: Outside | undefined
   readonly #image: Image = { inputs: [], outputs: 0 }
@@ -115,6 +116,11 @@ export class Memory {
         this.history = history
         this.#sandbox = env.E2B_SANDBOX_ID ?? ''
         this.#outside?.assumed(previous)
+      },
+      hold() {},
+      awaitMemoryKill: () => {
+        this.killWatches++
+        return new Promise(() => {})
       },
       exportDisk: () => this.disk,
       stat: answer,

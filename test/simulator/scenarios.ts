@@ -38,6 +38,14 @@ export const scenarios = {
     await story.end()
   },
 
+  /** A virtual machine's transport is cut by snapshots and dead bridges, while calls come twice. */
+  async redials(world: World) {
+    const story = new Story(world, { virtualMachines: true, leaseMs: AMPLE_LEASE, repeatedCalls: 0.9 })
+    await story.begin(1)
+    await story.bustle(5, ['snapshot', 'move', 'tend'], ['killBridge'])
+    await story.end()
+  },
+
   /** Renewals and their answers take a good part of a lease, and calls overtake them. */
   async delays(world: World) {
     const story = new Story(world, { leaseLatency: 480, repeatedCalls: 0.7, failingSaves: world.random.pick([0, 0.5]) })

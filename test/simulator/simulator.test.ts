@@ -9,6 +9,7 @@ const SEEDS: Record<Scenario, number> = {
   moves: 150,
   handoffs: 200,
   outages: 350,
+  redials: 100,
   delays: 100,
   stalls: 100,
   lapses: 300,

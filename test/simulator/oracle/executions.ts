@@ -84,7 +84,9 @@ export class ExecutionRules {
         this.world.check(!isUnchanged, 'a handoff keeps the route and streams', `${resident.name} was cut off`)
         openAs = undefined
       } else if (method === 'open') {
-        const isStale = activation <= fencedThrough || activation < (this.#activations.get(resident) ?? 0)
+        const last = this.#activations.get(resident) ?? 0
+        const isStale =
+          activation <= fencedThrough || activation < last || (resident.isVirtualMachine && activation === last)
         this.world.check(!isStale, 'a stale activation never serves', `${resident.name} opened as ${activation}`)
         this.#activations.set(resident, activation)
         openAs = activation
