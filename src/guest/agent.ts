@@ -38,7 +38,7 @@ export function runAgent(machine: MachineSettings | undefined): never {
 
   const streams: StreamTable = new StreamTable(transport, loop, {
     async boot(_, stream) {
-      layer = await mountRoot(stream)
+      layer = await mountRoot(stream, platform.overlayOptions)
       platform.booted()
       serveSudo()
     },

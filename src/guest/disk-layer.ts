@@ -22,15 +22,20 @@ interface LayerNode {
   sameAs?: string
 }
 
-const { O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_WRONLY, S_IFDIR, S_IFMT, S_IFREG } = fs.constants
+const { O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_WRONLY, S_IFCHR, S_IFDIR, S_IFMT, S_IFREG } = fs.constants
+const REDIRECT = 'trusted.overlay.redirect'
+const OPAQUE: [string, string] = ['trusted.overlay.opaque', btoa('y')]
 const bytesOf = (latin1: string) => Buffer.from(latin1, 'latin1')
 
 export async function exportLayer(layer: string, stream: Stream): Promise<void> {
-  const firstNames = new Map<bigint, string>()
-  const visit = async (location: Buffer) => {
+  const firstNames = new Map<string, string>()
+  const visit = async (location: Buffer, top: string, more: LayerNode['attributes'] = []): Promise<void> => {
     const stats = fs.lstatSync(location, { bigint: true })
-    const path = location.toString('latin1', layer.length)
+    const [path, inode] = [location.toString('latin1', top.length), `${stats.dev}:${stats.ino}`]
     if (stats.isSocket() || path === '/.berth') return
+    const attributes = readAttributes(location, '')
+    // Linux only notes where a renamed folder of the image came from. gVisor needs it whole, as the root shows it.
+    if (attributes.some(([name]) => name === REDIRECT)) return visit(bytesOf(path), '', [OPAQUE])
     const node: LayerNode = {
       path,
       mode: Number(stats.mode),
@@ -38,28 +43,37 @@ export async function exportLayer(layer: string, stream: Stream): Promise<void> 
       gid: Number(stats.gid),
       modified: String(stats.mtimeNs),
       device: Number(stats.rdev),
-      attributes: readAttributes(location, '').map(([name, value]) => [name, value.toString('base64')]),
+      attributes: attributes.map(([name, value]) => [name, value.toString('base64')]),
       target: stats.isSymbolicLink() ? fs.readlinkSync(location, 'latin1') : undefined,
-      sameAs: firstNames.get(stats.ino),
+      sameAs: firstNames.get(inode),
     }
-    if (stats.nlink > 1 && stats.isFile() && !node.sameAs) firstNames.set(stats.ino, path)
+    node.attributes.push(...more)
+    if (stats.nlink > 1 && stats.isFile() && !node.sameAs) firstNames.set(inode, path)
     stream.send(node)
     await stream.writable()
-    if (stats.isDirectory()) for (const child of childrenOf(location)) await visit(child)
+    if (stats.isDirectory()) for (const child of childrenOf(location)) await visit(child, top)
     else if (stats.isFile() && !node.sameAs) {
       const fd = fs.openSync(location, O_RDONLY | O_CLOEXEC)
       await sendBytes(stream, fd, 0, Infinity).finally(() => fs.closeSync(fd))
     }
   }
-  await visit(Buffer.from(layer))
+  await visit(Buffer.from(layer), layer)
 }
 
 export async function importLayer(layer: string, stream: Stream): Promise<void> {
   const times: [Buffer, bigint][] = []
+  const merged = new Set<string>()
   let record = await stream.next()
   while (record.kind === Kind.message) {
     const node = jsonIn(record) as LayerNode
     const location = bytesOf(layer + node.path)
+    const beneath = !node.path || merged.has(node.path.slice(0, node.path.lastIndexOf('/'))) ? inImage(node) : undefined
+    if (beneath?.isDirectory() && !node.attributes.some(([name]) => name === OPAQUE[0])) merged.add(node.path)
+    // gVisor leaves whiteouts that hide nothing, and Linux would list those as files.
+    if (!beneath && (node.mode & S_IFMT) === S_IFCHR && node.device === 0) {
+      record = await stream.next()
+      continue
+    }
     const fd = create(node, location, layer)
     for (record = await stream.next(); record.kind === Kind.bytes; record = await stream.next()) {
       if (fd !== undefined) writeSparsely(fd, record.payload)
@@ -73,6 +87,9 @@ export async function importLayer(layer: string, stream: Stream): Promise<void> 
   // Last, as filling a directory changes its time.
   for (const [location, modified] of times) setModified(location, modified)
 }
+
+/** The image is the root until the layer is mounted over it. */
+const inImage = ({ path }: LayerNode) => fs.lstatSync(bytesOf(path || '/'), { throwIfNoEntry: false })
 
 /** Returns a descriptor if the node's bytes follow. */
 function create(node: LayerNode, location: Buffer, layer: string): number | undefined {

@@ -10,12 +10,12 @@ import { STAGING } from './files/upload.ts'
  * Lays the private disk over the read-only image and moves into the result. Returns a path to the writable layer
  * alone. The agent does this itself because a runtime's own overlay has no size limit and cannot be exported.
  */
-export async function mountRoot(savedLayer: Stream): Promise<string> {
+export async function mountRoot(savedLayer: Stream, options: string[]): Promise<string> {
   const { disk, root, agent } = guestPaths
   const [upper, work] = [`${disk}/upper`, `${disk}/work`]
   for (const directory of [upper, work]) mkdirSync(directory, 0o755)
   await importLayer(upper, savedLayer)
-  mount('overlay', root, `lowerdir=/,upperdir=${upper},workdir=${work}`)
+  mount('overlay', root, [`lowerdir=/,upperdir=${upper},workdir=${work}`, ...options].join())
   for (const directory of ['/proc', '/sys', '/dev', agent]) bindMount(directory, root + directory)
   const hiddenDisk = openSync(disk, constants.O_RDONLY | O_CLOEXEC)
   pivotRoot(root)

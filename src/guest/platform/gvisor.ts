@@ -18,5 +18,12 @@ export function underGvisor(transport: Transport): Platform {
   // A restore puts a new socket behind the same descriptor, and nothing announces that.
   const listen = () => transport.use(STDIN, () => void after(RETRY_MS, listen))
   listen()
-  return { hostFd: STDIN, booted: withholdAdministration, resume() {}, hold: notHere, awaitMemoryKill: notHere }
+  return {
+    hostFd: STDIN,
+    overlayOptions: [],
+    booted: withholdAdministration,
+    resume() {},
+    hold: notHere,
+    awaitMemoryKill: notHere,
+  }
 }

@@ -5,6 +5,8 @@ import type { Stream } from '../../wire/stream.ts'
 export interface Platform {
   /** A descriptor of the host's that must be watched anew after a restore. */
   hostFd?: number
+  /** More options for the root's overlay. */
+  overlayOptions: string[]
   /** The root is mounted, and nothing of the user's has run. */
   booted(): void
   /** Freezes the user's processes. */

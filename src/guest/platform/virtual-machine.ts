@@ -29,6 +29,8 @@ export function inVirtualMachine(transport: Transport, processes: ProcessTable, 
   })
 
   return {
+    // Linux would otherwise refuse to rename a folder of the image.
+    overlayOptions: ['redirect_dir=on'],
     booted() {},
     hold: () => workload.setFrozen(true),
     resume({ now, seed }) {
