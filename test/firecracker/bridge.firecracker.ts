@@ -1,13 +1,16 @@
 import { afterAll, expect, test } from 'bun:test'
 import { once } from 'node:events'
-import { linkSync, readdirSync, readFileSync, readlinkSync, renameSync, rmSync, statSync } from 'node:fs'
+import { existsSync, linkSync, readdirSync, readFileSync, readlinkSync, renameSync, rmSync, statSync } from 'node:fs'
 import { createServer } from 'node:net'
+import { join } from 'node:path'
 import { SocketFolder } from '../../src/channels/socket-folder.ts'
+import { HOUR } from '../../src/common/limits.ts'
 import { deny, refresh } from '../../src/identity/verdict.ts'
 import { fileIdentity } from '../../src/linux/process-identity.ts'
 import { firecracker } from '../../src/runtimes/firecracker/firecracker.ts'
 import { Jail, jailed, uidOf } from '../../src/runtimes/firecracker/jail.ts'
 import { identityOf } from '../support/bare-bridge.ts'
+import { sh } from '../support/envd.ts'
 import { isAlive, soleGuest } from '../support/machine-state.ts'
 import { expectRefused, expectServed, probe } from '../support/probe.ts'
 import { Server } from '../support/server.ts'
@@ -62,7 +65,10 @@ test('each machine has a uid, a root, a network and a cgroup of its own, and can
     expect(read('cgroup')).toContain(`/${name}/guest`)
     expect(fileIdentity(`/proc/${process.pid}/root`)).toBe(fileIdentity(jail.root))
     expect(readdirSync(`/proc/${process.pid}/root`)).not.toContain('etc')
-    expect(statSync(jail.root)).toMatchObject({ uid: 0, mode: 0o40711 })
+    for (const folder of ['.', 'dev', 'dev/net', 'run']) {
+      expect(statSync(join(jail.root, folder))).toMatchObject({ uid: 0, mode: 0o40711 })
+    }
+    expect(read('limits')).toMatch(new RegExp(`^Max file size +${statSync(jail.pathOf('disk')).size} `, 'm'))
   }
   const networks = [own.process, other.process, process].map(({ pid }) => readlinkSync(`/proc/${pid}/ns/net`))
   expect(new Set(networks).size).toBe(3)
@@ -126,6 +132,19 @@ test('that connection passes every check again, and a machine that fails them is
   await until(async () => (await server.execution(sandbox)).generation > generation)
   expect(await sandbox.files.read('kept')).toBe('through it all')
   expect([foreign.heard.connections > 0, foreign.heard.bytes]).toEqual([true, 0])
+})
+
+test('a worker that dies in mid-snapshot loses no dirty page', async () => {
+  await sh(sandbox, 'head -c 4M /dev/urandom >/dev/shm/held; sha256sum /dev/shm/held >sum')
+  const { jail, folder } = await machineOf()
+  const interrupted = sandbox.createSnapshot().catch(() => {})
+  await until(() => existsSync(jail.pathOf('nextState')) || existsSync(join(folder, 'memory.latest')))
+  process.kill(server.pidOf('w1'), 'SIGKILL')
+  await interrupted
+  await sh(sandbox, 'true', { timeoutMs: 0 })
+  await sandbox.pause()
+  await sandbox.connect({ timeoutMs: HOUR })
+  expect(await sh(sandbox, 'sha256sum -c sum')).toBe('/dev/shm/held: OK')
 })
 
 test('a snapshot that Firecracker cannot load is refused with its reason, kept, and leaves no jail', async () => {

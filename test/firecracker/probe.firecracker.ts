@@ -1,12 +1,13 @@
 import { afterAll, expect, test } from 'bun:test'
 import { execFileSync } from 'node:child_process'
-import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { locateCgroup } from '../../src/linux/cgroup.ts'
 import { berth } from '../support/cli.ts'
 import { pathsIn } from '../support/machine-state.ts'
 import { Server } from '../support/server.ts'
+import { until } from '../support/until.ts'
 
 const folder = mkdtempSync(join(tmpdir(), 'berth-probe-'))
 afterAll(() => rmSync(folder, { recursive: true }))
@@ -47,6 +48,20 @@ test('a guest that never boots gives gVisor at the deadline, with the reason, on
   await doctor.exit
   expect(doctor.output).toContain(why)
   expect(cgroups()).toEqual(before)
+})
+
+test('Ctrl-C during the probe leaves no guest and no verdict', async () => {
+  const [before, data] = [cgroups(), join(folder, 'interrupted')]
+  const guest = ['--guest-initramfs', withInit('exec /busybox sleep 100000'), '--boot-seconds', '600']
+  await using run = berth(['up', '--data-dir', data, '--port', '0', ...guest], { env: unnamed })
+  await until(() => run.output.includes('Trying whether'))
+  await until(() => pathsIn({ dataDir: data }, 'run/probe/**/vsock.sock').length > 0)
+  process.kill(-run.pid, 'SIGINT')
+  expect(await run.exit).toBe('SIGINT')
+  expect([cgroups(), existsSync(join(data, 'run/probe'))]).toEqual([before, false])
+  const doctor = berth(['doctor', ...guest], { env: unnamed })
+  await doctor.exit
+  expect(doctor.output).toContain('berth up will try whether')
 })
 
 test('a guest whose kernel panics fails a start that named Firecracker, and quotes the panic', async () => {

@@ -15,7 +15,7 @@ import {
   sh,
 } from '../support/envd.ts'
 import { Server } from '../support/server.ts'
-import { until } from '../support/until.ts'
+import { SLOWNESS, until } from '../support/until.ts'
 
 const server = await Server.start('--workers', '1')
 afterAll(() => server.close())
@@ -102,7 +102,7 @@ test('a kill ends the whole tree, a child in a session of its own included', asy
 
 test('a timeout ends the whole tree, and is reported as a timeout', async () => {
   const command = 'sleep 1001 & setsid -w sleep 1002 & : >begun; wait'
-  expect(await failure(sh(sandbox, command, { timeoutMs: 3000 }))).toBeInstanceOf(TimeoutError)
+  expect(await failure(sh(sandbox, command, { timeoutMs: 3000 * SLOWNESS }))).toBeInstanceOf(TimeoutError)
   expect(await sandbox.files.exists('begun')).toBe(true)
   await until(async () => !(await isRunning(sandbox, 'sleep 100[12]')))
   expect((await sandbox.commands.list()).filter(({ args }) => args.includes(command))).toEqual([])

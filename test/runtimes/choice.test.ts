@@ -1,7 +1,9 @@
 import { afterAll, expect, test } from 'bun:test'
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
-import { join } from 'node:path'
+import { basename, join } from 'node:path'
+import { writeNote } from '../../src/worker/machine/guest-folder.ts'
+import { SandboxCgroups } from '../../src/worker/machine/sandbox-cgroups.ts'
 import { berth, expectMistake, launch } from '../support/cli.ts'
 import { BERTH, Server } from '../support/server.ts'
 
@@ -37,6 +39,22 @@ test('an unusable /dev/kvm is named', async () => {
     '[ ! -e /dev/kvm ] || { mount --bind /dev/kvm /dev/kvm && mount -o remount,bind,nodev /dev/kvm; }; exec "$@"'
   const bin = programs({ firecracker: '1.15.1', jailer: '1.15.1' })
   await expectMistake(launch(['unshare', '--mount', 'sh', '-ec', hide, '-', BERTH, ...up(bin)]), '/dev/kvm is unusable')
+})
+
+test('a worker removes the boot that a dead one left unfinished', async () => {
+  const server = new Server(['--workers', '1'])
+  const unfinished = join(server.dataDir, 'boots/booting')
+  const cgroups = SandboxCgroups.named(basename(server.dataDir))
+  cgroups.create({ cpus: 1, memoryMiB: 64, diskMiB: 1 })
+  await using guest = launch([...cgroups.guest.entry, 'sh', '-c', 'echo up; exec sleep 600'])
+  await guest.prints('up')
+  mkdirSync(unfinished, { recursive: true })
+  writeNote(unfinished, { cgroup: cgroups.guest.location })
+  await server.start()
+  const left = [unfinished, cgroups.guest.freezer.path].filter((path) => existsSync(path))
+  await server.close()
+  expect(left).toEqual([])
+  expect(await guest.exit).toBe('SIGKILL')
 })
 
 test('with none named, the start and the doctor both say why it is gVisor, and the doctor fails only if named', async () => {

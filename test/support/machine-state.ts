@@ -16,7 +16,7 @@ function read(path: string): string {
 }
 
 /** Paths in the data folder. One that is removed during the search may be left out. */
-export function pathsIn(server: Server, pattern: string): string[] {
+export function pathsIn(server: { dataDir: string }, pattern: string): string[] {
   try {
     return [...new Bun.Glob(pattern).scanSync({ cwd: server.dataDir, onlyFiles: false, absolute: true })]
   } catch {

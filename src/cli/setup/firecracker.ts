@@ -15,6 +15,7 @@ import { readIfPresent, replaceFile } from '../../storage/durable-files.ts'
 import { BootSnapshots } from '../../worker/machine/boot-snapshots.ts'
 import { pinsFor } from '../../worker/machine/compatibility.ts'
 import type { DataFolder } from '../data-folder.ts'
+import { STOP_SIGNALS } from '../shared.ts'
 import { type BuildCache, fingerprint } from './build-cache.ts'
 import { checkBuildTools, checkMachineTools, meet } from './requirements.ts'
 
@@ -32,7 +33,7 @@ type Say = (line: string) => void
 type Programs = { firecracker: string; jailer: string; version: string }
 
 const PROGRAMS = ['firecracker', 'jailer'] as const
-/** Before 1.15.1 a restore moves the guest's monotonic clock, and can corrupt memory. 1.16.0 can hang VSOCK. */
+/** By their changelog: before 1.15.1 a restore moves the guest's monotonic clock, and in 1.16.0 it can hang VSOCK. */
 const SUPPORTED = '>=1.15.1 <2.0.0-0'
 const BROKEN = ['1.16.0']
 const PROBE_SIZE = { cpus: 1, memoryMiB: 256, diskMiB: 16 }
@@ -138,6 +139,22 @@ export async function assessFirecracker(
   return { programs, verdict: remembered.key === probeKey(programs, options) ? remembered : undefined }
 }
 
+/** A guest outlives this process. So a signal only hurries the work, and takes effect once that has cleaned up. */
+async function finishBeforeStopping<T>(work: Promise<T>, hurry: () => unknown): Promise<T> {
+  let received: NodeJS.Signals | undefined
+  const defer = (signal: NodeJS.Signals) => {
+    received = signal
+    hurry()
+  }
+  for (const signal of STOP_SIGNALS) process.on(signal, defer)
+  try {
+    return await work
+  } finally {
+    for (const signal of STOP_SIGNALS) process.off(signal, defer)
+    if (received) process.kill(process.pid, received)
+  }
+}
+
 interface Setting {
   cache: BuildCache
   data: DataFolder
@@ -167,10 +184,11 @@ export async function provenFirecracker(
     artifacts: new Artifacts(data.artifacts),
     bootMs: options.bootSeconds * SECOND,
   })
-  const problem = await boots
+  const probe = boots
     .get(firecracker, pinsFor(firecracker, builds, image), PROBE_SIZE)
     .then(() => undefined, messageOf)
-  await rm(folder, { recursive: true, force: true })
+    .finally(() => rm(folder, { recursive: true, force: true }))
+  const problem = await finishBeforeStopping(probe, () => boots.abandonBoot().catch(() => {}))
   await replaceFile(join(options.cacheDir, VERDICT_FILE), JSON.stringify({ key: probeKey(programs, options), problem }))
   return problem ? { problem } : { version: programs.version, builds }
 }

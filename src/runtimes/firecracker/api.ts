@@ -21,6 +21,8 @@ export async function callApi(
   const socket = new Socket({ fd: await connectVerified(guest, 'api', signal), readable: true, writable: true })
   try {
     const call = request({ method, path, signal, createConnection: () => socket }).end(JSON.stringify(body))
+    // The signal may yet fire, or the socket fail, when nothing waits for it.
+    call.on('error', () => {})
     const [response] = await once(call, 'response')
     let text = ''
     for await (const bytes of response) {

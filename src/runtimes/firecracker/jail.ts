@@ -1,8 +1,9 @@
 import { spawn } from 'node:child_process'
 import { closeSync, openSync, readFileSync } from 'node:fs'
-import { chmod, chown, mkdir, writeFile } from 'node:fs/promises'
+import { chmod, chown, mkdir, readdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { KiB } from '../../common/limits.ts'
+import { BerthError } from '../../common/errors.ts'
+import { KiB, MiB } from '../../common/limits.ts'
 import { pipe } from '../../linux/descriptors.ts'
 import type { GuestSpec, Site } from '../runtime.ts'
 
@@ -43,31 +44,23 @@ export class Jail {
   }
 
   /** The jailer becomes Firecracker, under the PID that this returns. */
-  async launch({ cgroup, networkPath }: GuestSpec): Promise<{ pid: number; ended: Promise<unknown> }> {
+  async launch({ cgroup, networkPath, resources }: GuestSpec): Promise<{ pid: number; ended: Promise<unknown> }> {
     const { name, folder, build } = this.site
     await mkdir(this.root, { recursive: true })
     const start = ([command = '', ...args]: string[], stdio: ('ignore' | number)[]) =>
-      spawn(command, args, { stdio, env: { PATH: process.env.PATH }, cwd: '/', detached: true })
+      spawn(command, args, { stdio, env: { PATH: process.env.PATH }, cwd: '/', detached: true }).on('error', () => {})
     const [output, kept] = [pipe(), openSync(join(folder, CONSOLE), 'w', 0o600)]
     try {
       // A guest can print without end. Only its last words are kept, and they are written when it has gone.
       const listener = start([...cgroup.entry, 'tail', '-c', `${KEPT_CONSOLE}`], [output.read, kept, 'ignore'])
       const asItsOwnUser = ['sh', '-c', `exec "$0" --uid $((${UID_BASE} + $$)) --gid ${MACHINES_GID} "$@"`]
       const jailer = [join(build, 'jailer'), '--id', name, '--exec-file', join(build, 'firecracker')]
-      const options = ['--chroot-base-dir', folder, '--netns', networkPath]
-      const line = [
-        ...cgroup.entry,
-        ...asItsOwnUser,
-        ...jailer,
-        ...options,
-        '--',
-        '--api-sock',
-        jailed.api,
-        '--level',
-        'Error',
-      ]
+      const largestFile = Math.max(resources.diskMiB, resources.memoryMiB) * MiB
+      const walls = ['--chroot-base-dir', folder, '--netns', networkPath, '--resource-limit', `fsize=${largestFile}`]
+      const options = ['--api-sock', jailed.api, '--level', 'Error']
+      const line = [...cgroup.entry, ...asItsOwnUser, ...jailer, ...walls, '--', ...options]
       const { pid } = start(line, ['ignore', output.write, output.write])
-      if (!pid) throw new Error('the jailer could not be started')
+      if (!pid || !listener.pid) throw new Error('the jailer could not be started')
       return { pid, ended: new Promise((resolve) => listener.on('exit', resolve)) }
     } finally {
       for (const fd of [output.read, output.write, kept]) closeSync(fd)
@@ -81,10 +74,19 @@ export class Jail {
     await chmod(this.pathOf(name), 0o600)
   }
 
-  /** Before the guest runs. A subverted Firecracker could otherwise plant links for the worker to follow. */
-  async seal(): Promise<void> {
-    await chown(this.root, 0, 0)
-    await chmod(this.root, 0o711)
+  /**
+   * Before the guest runs. A subverted Firecracker could otherwise plant links for the worker to follow. It may have
+   * done so already, as it has read a snapshot that another one wrote.
+   */
+  async seal(folder = this.root): Promise<void> {
+    await chown(folder, 0, 0)
+    await chmod(folder, 0o711)
+    for (const entry of await readdir(folder, { withFileTypes: true })) {
+      if (entry.isSymbolicLink() || entry.isFIFO()) {
+        throw new BerthError('snapshot_unusable', 'Firecracker has put a link or a pipe in its jail')
+      }
+      if (entry.isDirectory()) await this.seal(join(folder, entry.name))
+    }
   }
 
   /** Its kernel's panic, or else the last thing that it, Firecracker or the jailer said. */

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto'
 import { closeSync, existsSync, mkdirSync, readdirSync, statSync, utimesSync } from 'node:fs'
-import { mkdir, rename, rm } from 'node:fs/promises'
+import { mkdir, rename } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { BerthError, messageOf } from '../../common/errors.ts'
@@ -15,6 +15,7 @@ import { NetworkNamespace } from './network-namespace.ts'
 import { RuntimeLaunch } from './runtime-launch.ts'
 
 const KEPT = 16
+const UNFINISHED = 'booting'
 const LOCK_POLL = 20
 const LAST_WORDS_MS = 200
 
@@ -43,9 +44,19 @@ export class BootSnapshots {
     return saved
   }
 
+  /** Removes what a worker left that died in mid-boot. If another is booting now, it has done that already. */
+  async tidy(): Promise<void> {
+    using lock = this.#tryLock()
+    if (lock) await this.abandonBoot()
+  }
+
+  abandonBoot(): Promise<void> {
+    return removeGuestFolder(join(this.folder, UNFINISHED))
+  }
+
   async #make(runtime: Runtime, pins: Pins, resources: Resources, saved: string): Promise<void> {
-    const folder = join(this.folder, 'booting')
-    await removeGuestFolder(folder)
+    const folder = join(this.folder, UNFINISHED)
+    await this.abandonBoot()
     const launch = new RuntimeLaunch({ ...this.parts, runtime }, folder, pins, resources)
     try {
       await launch.prepare()
@@ -63,7 +74,7 @@ export class BootSnapshots {
       await runtime.checkpoint(guest, join(folder, 'saved'))
       await rename(join(folder, 'saved'), saved)
     } finally {
-      await removeGuestFolder(folder)
+      await this.abandonBoot()
     }
   }
 
@@ -71,14 +82,23 @@ export class BootSnapshots {
   async #trim(): Promise<void> {
     const usedAt = (path: string) => statSync(path).mtimeMs
     const paths = readdirSync(this.folder).flatMap((name) => (name === 'lock' ? [] : join(this.folder, name)))
-    for (const path of paths.sort((a, b) => usedAt(b) - usedAt(a)).slice(KEPT)) await rm(path, { recursive: true })
+    for (const path of paths.sort((a, b) => usedAt(b) - usedAt(a)).slice(KEPT)) {
+      // It goes all at once, as whatever has its name is taken to be whole.
+      await rename(path, join(this.folder, UNFINISHED))
+      await this.abandonBoot()
+    }
   }
 
   async #lock(): Promise<Disposable> {
-    mkdirSync(this.folder, { recursive: true, mode: 0o700 })
     for (; ; await sleep(LOCK_POLL)) {
-      const fd = tryLock(join(this.folder, 'lock'))
-      if (fd !== undefined) return { [Symbol.dispose]: () => closeSync(fd) }
+      const lock = this.#tryLock()
+      if (lock) return lock
     }
+  }
+
+  #tryLock(): Disposable | undefined {
+    mkdirSync(this.folder, { recursive: true, mode: 0o700 })
+    const fd = tryLock(join(this.folder, 'lock'))
+    return fd === undefined ? undefined : { [Symbol.dispose]: () => closeSync(fd) }
   }
 }

@@ -92,6 +92,7 @@ export class LocalHost implements Host {
   async adopt(wanted: Resident[]): Promise<Map<string, Guest>> {
     const sandboxes = new Map(wanted.map((resident) => [nameOf(resident), resident.sandbox]))
     const guests = new Map<string, Guest>()
+    await this.parts.boots.tidy()
     for (const name of await readdir(this.parts.folder)) {
       const folder = join(this.parts.folder, name)
       const [sandbox, note] = [sandboxes.get(name), await readNote(folder)]

@@ -5,6 +5,8 @@ import type { Supervisor } from '../host.ts'
 
 /** The kernel stalls a guest this far past its limit, which leaves the agent room to deal with the culprit. */
 const HEADROOM = 256 * MiB
+/** The host's tables for a guest's memory, KVM's among them, are charged too, and grow with it. */
+const WITH_PAGE_TABLES = 1.01
 /** If the culprit takes that too, the ceiling is eased in steps until the agent has had its turn. */
 const STEP = 16 * MiB
 const STEP_MS = 50
@@ -96,6 +98,6 @@ export class MemoryGuard {
 
   /** A ceiling that cannot come down yet is set again after the next relief. */
   #setExtra(bytes: number): Promise<void> {
-    return this.cgroup.setMemoryCeiling(this.limit + HEADROOM + bytes).catch(() => {})
+    return this.cgroup.setMemoryCeiling(Math.ceil(this.limit * WITH_PAGE_TABLES) + HEADROOM + bytes).catch(() => {})
   }
 }
