@@ -181,11 +181,8 @@ const head = (status: number, message: string | undefined, headers: Header[]) =>
     'latin1',
   )
 
-export const switchingTo = (protocol: string) =>
-  head(101, undefined, [
-    ['Connection', 'Upgrade'],
-    ['Upgrade', protocol],
-  ])
+export const switchingTo = (protocol: string, more: Header[] = []) =>
+  head(101, undefined, [['Connection', 'Upgrade'], ['Upgrade', protocol], ...more])
 
 /** The client's bytes pass only after a 101. Otherwise its next request, meant for anyone, would go there too. */
 export function forwardUpgrade(incoming: IncomingMessage, client: Duplex, upstream: Upstream, headers: Header[]) {
@@ -222,13 +219,14 @@ export function forwardUpgrade(incoming: IncomingMessage, client: Duplex, upstre
 }
 
 /** Answers a request for an upgrade with an error, and hangs up. */
-export function refuseUpgrade(client: Duplex, error: BerthError): void {
+export function refuseUpgrade(client: Duplex, error: BerthError, more: Header[] = []): void {
   const code = errorCodes[error.code].http
   const body = Buffer.from(JSON.stringify({ code, message: error.message }))
   const headers: Header[] = [
     ['Content-Type', 'application/json'],
     ['Content-Length', String(body.length)],
     ['Connection', 'close'],
+    ...more,
   ]
   client.resume().end(Buffer.concat([head(code, undefined, headers), body]), () => client.destroy())
 }

@@ -1,5 +1,6 @@
 import type { KeyPair } from '../channels/cluster-network.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
+import type { LogLevel } from './logger.ts'
 
 // What the command line tells the processes that it starts.
 
@@ -14,6 +15,7 @@ export interface ControlConfig {
   /** How many workers to hear from before reporting health. */
   localWorkers: number
   privatePorts?: boolean
+  logLevel: LogLevel
   operatorKeyHash: string
   base: { image: string; resources: Resources }
 }
@@ -41,6 +43,7 @@ export interface WorkerConfig {
   /** New guests get the first, which `builds` is for. Snapshots of the others can be restored. */
   runtimes: [RuntimeName, ...RuntimeName[]]
   bootMs: number
+  logLevel: LogLevel
   /** The closed ranges that the operator has opened, and the servers that look names up. */
   egress: { opened: string[]; dnsServers: string[] }
   /** For a worker that joins over TLS: the two addresses, as HOST:PORT. */

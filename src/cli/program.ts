@@ -4,6 +4,7 @@ import { parseRange } from '../common/address-ranges.ts'
 import { WorkerId } from '../identity/execution.ts'
 import { DEFAULT_DATA_FOLDER } from './data-folder.ts'
 import { doctor } from './doctor.ts'
+import { LOG_LEVELS } from './logger.ts'
 import { enrol, runRemoteWorker } from './remote-worker.ts'
 import { DEFAULT_BOOT_SECONDS, DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
 import { up } from './up.ts'
@@ -60,6 +61,12 @@ const dataDir = () =>
 
 const file = (flags: string, about: string, variable: string) => new Option(flags, about).env(variable).argParser(path)
 
+const logLevel = () =>
+  new Option('--log-level <level>', 'debug logs every request')
+    .choices(LOG_LEVELS)
+    .default('info')
+    .env('BERTH_LOG_LEVEL')
+
 const withRuntimeChoice = (command: Command) =>
   command
     .addOption(
@@ -88,6 +95,7 @@ const withRuntimeChoice = (command: Command) =>
 const withWorkerSetup = (command: Command) =>
   withRuntimeChoice(command)
     .addOption(dataDir())
+    .addOption(logLevel())
     .option('--slots <count>', 'the most sandboxes on one worker (default: by memory)', between(1, MAX_SLOTS))
     .option(
       '--egress-open <range>',

@@ -63,6 +63,7 @@ export async function up(options: UpOptions): Promise<void> {
     clusterListen,
     privatePorts,
     leaseMs: options.leaseSeconds * SECOND,
+    logLevel: options.logLevel,
     localWorkers: options.workers,
     operatorKeyHash: hashApiKey(apiKey),
     base: { image: builds.image, resources: { cpus, memoryMiB: memoryMib, diskMiB: diskMib } },

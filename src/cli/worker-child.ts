@@ -4,6 +4,7 @@ import { getCACertificates } from 'node:tls'
 import { MiB, SECOND } from '../common/limits.ts'
 import { Child } from './child.ts'
 import type { DataFolder } from './data-folder.ts'
+import type { LogLevel } from './logger.ts'
 import type { WorkerConfig, WorkerSecrets } from './process-config.ts'
 import type { ProvisionOptions } from './setup/provision.ts'
 import { say } from './shared.ts'
@@ -11,6 +12,7 @@ import { say } from './shared.ts'
 /** The options of any command that runs workers. */
 export interface WorkerSetup extends ProvisionOptions {
   dataDir: string
+  logLevel: LogLevel
   slots?: number
   egressOpen?: string[]
   dnsServer?: string[]
@@ -30,7 +32,14 @@ export function startWorkerChild(
 ): Child<null> {
   const slots = options.slots ?? Math.min(Math.ceil(totalmem() / TYPICAL_SANDBOX / count), MAX_SLOTS)
   const egress = { opened: options.egressOpen ?? [], dnsServers: options.dnsServer ?? [] }
-  const config: WorkerConfig = { ...own, dataDir: data.root, slots, egress, bootMs: options.bootSeconds * SECOND }
+  const config: WorkerConfig = {
+    ...own,
+    dataDir: data.root,
+    slots,
+    egress,
+    bootMs: options.bootSeconds * SECOND,
+    logLevel: options.logLevel,
+  }
   const extraRoots = options.upstreamCa ? [readFileSync(options.upstreamCa, 'utf8')] : []
   const trustedRoots = [...new Set([...getCACertificates('bundled'), ...getCACertificates('system'), ...extraRoots])]
   const secrets: WorkerSecrets = { upstreamProxy: options.upstreamProxy, trustedRoots }

@@ -12,6 +12,8 @@ export const errorCodes = {
   /** A snapshot is damaged, or cannot be restored on this machine. */
   snapshot_unusable: { http: 422, connect: 'failed_precondition' },
   limit_reached: { http: 429, connect: 'resource_exhausted' },
+  quota_exceeded: { http: 429, connect: 'resource_exhausted' },
+  rate_limited: { http: 429, connect: 'resource_exhausted' },
   internal: { http: 500, connect: 'internal' },
   /** A peer broke the wire protocol. */
   protocol: { http: 500, connect: 'internal' },
@@ -47,6 +49,10 @@ export class BerthError extends Error {
     return { code: this.code, message: this.message }
   }
 }
+
+/** For the errors that waiting may cure. */
+export const retryHeaders = ({ code }: BerthError): Record<string, string> =>
+  errorCodes[code].http === 503 || code === 'rate_limited' ? { 'retry-after': '1' } : {}
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error))
 

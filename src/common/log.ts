@@ -1,2 +1,2 @@
 /** The part of pino's logger that Berth uses. */
-export type Log = Record<'info' | 'warn' | 'error', (fields: object, message: string) => void>
+export type Log = Record<'debug' | 'info' | 'warn' | 'error', (fields: object, message: string) => void>

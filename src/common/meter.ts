@@ -16,7 +16,7 @@ export const instruments = {
   },
   gauges: {
     workers: { help: "The cluster's workers", labelNames: ['state'] },
-    slots: { help: 'Room for sandboxes on the workers that are ready', labelNames: ['state'] },
+    slots: { help: 'Sandboxes on workers, and room for more on those that are ready', labelNames: ['state'] },
     open_operations: { help: 'Operations open at this edge', labelNames: [] },
     lease_remaining_seconds: { help: "What is left of this worker's lease", labelNames: [] },
   },

@@ -5,7 +5,7 @@ import { CAPABILITY_LIFETIME } from '../identity/capability.ts'
 import type { EdgeIdentity, ExecutionIdentity, SandboxId } from '../identity/execution.ts'
 import type { Scope } from '../identity/scope.ts'
 import type { WorkerAddress } from '../wire/link-pool.ts'
-import type { ApiKeys } from './api-keys.ts'
+import type { ApiKey, ApiKeys } from './api-keys.ts'
 import type { Fleet } from './fleet.ts'
 import { Overtaken } from './lifecycle/ledger.ts'
 import type { Lifecycle } from './lifecycle/lifecycle.ts'
@@ -18,12 +18,16 @@ import type { Database } from './store/schema.ts'
 export interface Caller {
   sandbox: string
   token: string
+  /** For logs alone. */
+  requestId?: string
 }
 
 /** The finding, at one moment, that a caller may use a sandbox. */
 export interface Authorization {
   sandbox: SandboxId
   at: number
+  /** Whose request rate an access token draws on. */
+  tenant?: string
   /** For a visitor to a service port. */
   ports?: PortSettings
 }
@@ -97,7 +101,7 @@ export class Authority {
   /** HTTP to a service port needs the traffic token, if the ports are private. All else needs the access token. */
   async authorize(caller: Caller, { protocol }: Scope): Promise<Authorization> {
     const authorization = { sandbox: caller.sandbox as SandboxId, at: this.deps.clock.now() }
-    if (protocol !== 'http') return this.#requireToken('access', caller).then(() => authorization)
+    if (protocol !== 'http') return { ...authorization, tenant: (await this.#requireToken('access', caller)).tenant }
     const sandbox = await this.#present(caller.sandbox)
     const isPrivate = this.hasPrivatePorts(sandbox)
     if (isPrivate) await this.#requireToken('traffic', caller)
@@ -131,7 +135,7 @@ export class Authority {
     return { execution, history: state.history, worker: { worker: worker.id, address: worker.address }, capability }
   }
 
-  async #requireToken(kind: TokenKind, { sandbox, token }: Caller): Promise<void> {
+  async #requireToken(kind: TokenKind, { sandbox, token }: Caller): Promise<ApiKey> {
     const { signer, apiKeys } = this.deps
     const [code, header] =
       kind === 'access'
@@ -142,8 +146,9 @@ export class Authority {
       await this.#present(sandbox)
       throw new BerthError(code, `the ${header} header is missing, or is not this sandbox's`)
     }
-    if (!(await apiKeys.isValid(apiKey)))
-      throw new BerthError(code, `the API key that obtained this ${kind} token has been revoked`)
+    const key = await apiKeys.findValid(apiKey)
+    if (!key) throw new BerthError(code, `the API key that obtained this ${kind} token has expired or been revoked`)
+    return key
   }
 
   async #present(id: string) {

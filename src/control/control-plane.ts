@@ -15,6 +15,7 @@ import { Fleet } from './fleet.ts'
 import { Ledger } from './lifecycle/ledger.ts'
 import { Lifecycle } from './lifecycle/lifecycle.ts'
 import { type GuestAuthority, Networks } from './networks.ts'
+import { RequestRates } from './request-rates.ts'
 import type { Signer } from './signer.ts'
 import { Snapshots } from './snapshots.ts'
 import type { Database } from './store/schema.ts'
@@ -47,7 +48,8 @@ export function createControlPlane(parts: ControlParts) {
   const lifecycle = new Lifecycle(db, ledger, fleet, clock, newId, networks)
   const templates = new Templates(db)
   const snapshots = new Snapshots(db, lifecycle, templates, fleet, clock, newId)
-  const apiKeys = new ApiKeys(db, clock)
+  const rates = new RequestRates(clock)
+  const apiKeys = new ApiKeys(db, clock, rates)
   const timeline = new Timeline(db, clock)
   const authority = new Authority({ ...parts, apiKeys, fleet, lifecycle })
   const caretaker = new Caretaker({ ...parts, lifecycle, snapshots, fleet, timeline })
@@ -93,6 +95,7 @@ export function createControlPlane(parts: ControlParts) {
     templates,
     snapshots,
     apiKeys,
+    rates,
     vault,
     networks,
     timeline,

@@ -14,6 +14,7 @@ import {
 import { client } from '../wire/contract.ts'
 import { type DialWorker, LinkPool } from '../wire/link-pool.ts'
 import { Rpc } from '../wire/rpc.ts'
+import { traced } from '../wire/tracing.ts'
 import type { Database, Schema } from './store/schema.ts'
 
 export interface Worker {
@@ -59,7 +60,7 @@ export class Fleet {
     this.#links = new LinkPool(dial, (link) => {
       const rpc = new Rpc(link)
       link.onFrame = (frame) => void rpc.receive(frame)
-      return { service: client(workerCalls, rpc.call), closed: (reason) => rpc.close(reason) }
+      return { service: client(workerCalls, traced(rpc.call)), closed: (reason) => rpc.close(reason) }
     })
   }
 

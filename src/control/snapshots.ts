@@ -6,6 +6,7 @@ import type { SnapshotRef } from '../wire/cluster-calls.ts'
 import type { Fleet } from './fleet.ts'
 import { unreachable } from './lifecycle/driver.ts'
 import type { Lifecycle } from './lifecycle/lifecycle.ts'
+import { requireRoomForSnapshot } from './quotas.ts'
 import type { Sandbox } from './store/sandboxes.ts'
 import type { Database } from './store/schema.ts'
 import { requireReferenced, unreferenced } from './store/snapshot-references.ts'
@@ -30,9 +31,12 @@ export class Snapshots {
     if (name && (await this.templates.find(tenant, name))?.isPublic) {
       throw new BerthError('invalid_argument', `the name ${name} belongs to one of the server's templates`)
     }
+    // This look only spares the work. The one that counts is in the transaction.
+    await requireRoomForSnapshot(this.db, tenant)
     return this.#whileHeld(id, memory, async ({ spec }, snapshot, hold) => {
       const template: TemplateSpec = { image: spec.image, resources: spec.resources, env: spec.env, snapshot }
       await this.db.transaction().execute(async (tx) => {
+        await requireRoomForSnapshot(tx, tenant)
         const templates = tx.updateTable('templates')
         if (name) await templates.set({ alias: null }).where('tenant', '=', tenant).where('alias', '=', name).execute()
         await templates

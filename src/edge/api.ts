@@ -1,3 +1,4 @@
+import type { IncomingMessage } from 'node:http'
 import type { HttpBindings } from '@hono/node-server'
 import type { Context } from 'hono'
 import type { z } from 'zod'
@@ -9,11 +10,20 @@ import type { ControlPlane } from '../control/control-plane.ts'
 import { notFound } from '../control/lifecycle/ledger.ts'
 import { findSandbox, type Sandbox } from '../control/store/sandboxes.ts'
 import { readBody } from './request-body.ts'
+import { noteOn } from './request-log.ts'
 
 // What the REST routes share, Berth's own and E2B's.
 
 export type ApiEnv = { Bindings: HttpBindings; Variables: { key: ApiKey } }
 export type ApiContext = Context<ApiEnv>
+
+/** Counts the request against its tenant's rate. Operators are spared, so that they can always lift one. */
+export async function authenticated(request: IncomingMessage, { apiKeys, rates }: ControlPlane): Promise<ApiKey> {
+  const key = await apiKeys.authenticate(request.headers['x-api-key']?.toString())
+  Object.assign(noteOn(request), { tenant: key.tenant, keyId: key.id })
+  if (!key.scopes.includes('operator')) rates.take(key.tenant)
+  return key
+}
 
 /** An empty body counts as `{}`, as E2B's clients send none when they have no options. */
 export async function bodyOf<T>(c: ApiContext, schema: z.ZodType<T>): Promise<T> {
@@ -36,7 +46,10 @@ export async function tenantsSandbox(
 }
 
 /** The sandbox that the path names. */
-export const ownSandbox = (c: ApiContext, control: ControlPlane, options?: { evenEnded: boolean }) =>
-  tenantsSandbox(control, c.var.key.tenant, c.req.param('id') ?? '', options)
+export async function ownSandbox(c: ApiContext, control: ControlPlane, options?: { evenEnded: boolean }) {
+  const sandbox = await tenantsSandbox(control, c.var.key.tenant, c.req.param('id') ?? '', options)
+  noteOn(c.env.incoming).sandbox = sandbox.id
+  return sandbox
+}
 
 export const notBuilt = (feature: string) => new BerthError('unimplemented', `Berth does not support ${feature}`)

@@ -1,31 +1,23 @@
-import { Hono, type MiddlewareHandler } from 'hono'
+import { Hono } from 'hono'
 import { z } from 'zod'
 import { BerthError, messageOf } from '../common/errors.ts'
 import { parse } from '../common/parse.ts'
-import { generateApiKey, hashApiKey } from '../control/api-keys.ts'
 import { type AuthorityKeys, certify } from '../control/certificates.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
+import { stateOf } from '../control/fleet-gauges.ts'
 import { isOnWorker } from '../control/lifecycle/machine.ts'
 import type { Sandbox } from '../control/store/sandboxes.ts'
 import { WorkerId } from '../identity/execution.ts'
 import { type ApiContext, type ApiEnv, bodyOf, ownSandbox } from './api.ts'
+import { operatorsOnly, owners, readers } from './permissions.ts'
 
 const Move = z.strictObject({ worker: WorkerId.optional() })
 const Recover = z.strictObject({ snapshot: z.string().optional() })
-const NewKey = z.strictObject({
-  tenant: z.string().regex(/^[a-z0-9][a-z0-9-]{0,62}$/, 'use up to 63 lower-case letters, digits and hyphens'),
-  operator: z.boolean().default(false),
-})
 const Enrolment = z.strictObject({ publicKey: z.base64().max(2000) })
 
-const operatorsOnly: MiddlewareHandler<ApiEnv> = (c, next) => {
-  if (!c.var.key.operator) throw new BerthError('permission_denied', "this needs an operator's key")
-  return next()
-}
-
-/** The routes under /berth/v1. */
+/** Berth's own routes for sandboxes and workers. */
 export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys) {
-  const { fleet, lifecycle, templates, timeline, caretaker, apiKeys } = control
+  const { fleet, lifecycle, templates, timeline, caretaker } = control
 
   async function execution({ id, state }: Sandbox) {
     const { phase, generation, activation, placement } = state
@@ -52,7 +44,7 @@ export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys)
       runtime: worker.offer.runtimes[0],
       substrate: worker.placement.substrate,
       address: worker.address,
-      state: !fleet.isLive(worker) ? 'unreachable' : worker.draining ? 'draining' : 'ready',
+      state: stateOf(fleet, worker),
       boot: worker.placement.boot,
       sandboxes: worker.sandboxes,
       slots: worker.slots,
@@ -66,16 +58,16 @@ export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys)
   }
 
   return new Hono<ApiEnv>()
-    .get('/sandboxes/:id/execution', async (c) => c.json(await execution(await ownSandbox(c, control))))
-    .post('/sandboxes/:id/move', async (c) => {
+    .get('/sandboxes/:id/execution', readers, async (c) => c.json(await execution(await ownSandbox(c, control))))
+    .post('/sandboxes/:id/move', owners, async (c) => {
       const [{ id }, { worker }] = [await ownSandbox(c, control), await bodyOf(c, Move)]
       return c.json(await execution(await lifecycle.move(id, worker)))
     })
-    .post('/sandboxes/:id/recover', async (c) => {
+    .post('/sandboxes/:id/recover', owners, async (c) => {
       const sandbox = await ownSandbox(c, control)
       return c.json(await execution(await lifecycle.recover(sandbox.id, await chosenSnapshot(c, sandbox))))
     })
-    .get('/sandboxes/:id/events', async (c) => {
+    .get('/sandboxes/:id/events', readers, async (c) => {
       const events = await timeline.read((await ownSandbox(c, control, { evenEnded: true })).id)
       return c.json(events.map((event) => ({ ...event, at: new Date(event.at) })))
     })
@@ -90,16 +82,5 @@ export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys)
         throw new BerthError('invalid_argument', `publicKey is not a key in SPKI form: ${messageOf(error)}`)
       })
       return c.json(credentials, 201)
-    })
-
-    .get('/keys', operatorsOnly, async (c) => c.json(await apiKeys.list()))
-    .post('/keys', operatorsOnly, async (c) => {
-      const { tenant, operator } = await bodyOf(c, NewKey)
-      const key = generateApiKey()
-      return c.json({ ...(await apiKeys.register(hashApiKey(key), tenant, operator)), key }, 201)
-    })
-    .delete('/keys/:id', operatorsOnly, async (c) => {
-      await apiKeys.revoke(c.req.param('id'))
-      return c.body(null, 204)
     })
 }

@@ -2,24 +2,24 @@ import type { EventEmitter } from 'node:events'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
-import { Hono } from 'hono'
-import type { ContentfulStatusCode } from 'hono/utils/http-status'
 import type { KeyPair } from '../channels/cluster-network.ts'
 import { refuseUpgrade } from '../channels/http-forward.ts'
-import { BerthError } from '../common/errors.ts'
+import { errorCodes, retryHeaders } from '../common/errors.ts'
 import type { Log } from '../common/log.ts'
+import type { Meter } from '../common/meter.ts'
+import { forRequest, REQUEST_ID_HEADER } from '../common/request-id.ts'
 import type { AuthorityKeys } from '../control/certificates.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
+import { measureFleet } from '../control/fleet-gauges.ts'
 import type { Router } from '../routing/router.ts'
-import type { ApiEnv } from './api.ts'
-import { berthApi } from './berth-api.ts'
 import { Envd } from './e2b/envd/envd.ts'
-import { e2bApi } from './e2b/rest.ts'
 import { createHttpServer, malformed } from './http-server.ts'
 import { PortProxy } from './ports/port-proxy.ts'
 import { openTunnel } from './ports/tunnel.ts'
 import { discardBody } from './request-body.ts'
-import { errorBody, reported, sendJson } from './responses.ts'
+import { noteOn, observe, UNANSWERED } from './request-log.ts'
+import { errorBody, reported, sendError } from './responses.ts'
+import { restApi } from './rest-api.ts'
 import { targetOf } from './targets.ts'
 
 export interface EdgeParts {
@@ -30,28 +30,7 @@ export interface EdgeParts {
   domain(): string
   isReady(): Promise<boolean>
   log: Log
-}
-
-function restApi({ control, clusterAuthority, domain, isReady, log }: EdgeParts) {
-  return new Hono<ApiEnv>()
-    .on('GET', ['/berth/v1/health', '/health'], async (c) => {
-      if (!(await isReady())) throw new BerthError('unavailable', 'no worker can take a sandbox')
-      return c.json({ status: 'ready' })
-    })
-    .use(async (c, next) => {
-      // The volume client has a token of its own, and no API key.
-      if (!c.req.path.startsWith('/volumecontent'))
-        c.set('key', await control.apiKeys.authenticate(c.req.header('x-api-key')))
-      await next()
-    })
-    .route('/berth/v1', berthApi(control, clusterAuthority))
-    .route('/', e2bApi(control, domain))
-    .notFound((c) => Promise.reject(new BerthError('not_found', `there is no route ${c.req.method} ${c.req.path}`)))
-    .onError((error, c) => {
-      const body = errorBody(reported(error, log))
-      if (body.code === 503) c.header('retry-after', '1')
-      return c.json(body, body.code as ContentfulStatusCode)
-    })
+  meter: Meter
 }
 
 /** Makes an upgraded connection behave as TCP does: each direction ends alone, and a reset is an error. */
@@ -67,32 +46,44 @@ export function createEdge(parts: EdgeParts, tls: KeyPair | undefined) {
   const { control, router, log } = parts
   const errorHandler = () => Response.json(errorBody(malformed('its URL or Host header is not valid')), { status: 400 })
   const rest = getRequestListener(restApi(parts).fetch, { overrideGlobalObjects: false, errorHandler })
-  const envd = new Envd(router, control.authority, log)
+  const envd = new Envd(router, control, log)
   const ports = new PortProxy(router)
+  measureFleet(control.fleet, parts.meter)
 
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const [{ requestId }, answered] = [noteOn(request), observe(request, parts)]
+    response.on('close', () => answered(response.headersSent ? response.statusCode : UNANSWERED))
     try {
       const target = targetOf(request)
+      // A port's own answers are passed on as they are.
+      if (target.to === 'port') return await ports.serve(request, response, target)
+      response.setHeader(REQUEST_ID_HEADER, requestId)
       if (target.to === 'agent') await envd.serve(request, response, target)
-      else await (target.to === 'port' ? ports.serve(request, response, target) : rest(request, response))
-    } catch (error) {
-      const body = errorBody(reported(error, log))
+      else await forRequest(requestId, () => rest(request, response))
+    } catch (cause) {
+      const error = reported(cause, request, log)
       // What follows a request whose framing is in doubt cannot be told from its body.
-      response.shouldKeepAlive &&= body.code !== 400
-      sendJson(response, body.code, body)
+      response.shouldKeepAlive &&= error.code !== 'invalid_argument'
+      response.setHeader(REQUEST_ID_HEADER, requestId)
+      sendError(response, error, errorBody(error))
       discardBody(request)
     }
   }
 
   async function upgrade(request: IncomingMessage, client: Duplex, early: Buffer): Promise<void> {
+    const answered = observe(request, parts)
     try {
       takeOver(client, early)
       const target = targetOf(request)
       await (target.to === 'port'
         ? ports.upgrade(request, client, target)
         : openTunnel(request, client, control, router))
-    } catch (error) {
-      refuseUpgrade(client, reported(error, log))
+      answered(101)
+    } catch (cause) {
+      const error = reported(cause, request, log)
+      const headers = { ...retryHeaders(error), [REQUEST_ID_HEADER]: noteOn(request).requestId }
+      refuseUpgrade(client, error, Object.entries(headers))
+      answered(errorCodes[error.code].http)
     }
   }
 

@@ -1,11 +1,17 @@
-import type { ServerResponse } from 'node:http'
-import { type BerthError, errorCodes, toBerthError } from '../common/errors.ts'
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import { type BerthError, errorCodes, retryHeaders, toBerthError } from '../common/errors.ts'
 import type { Log } from '../common/log.ts'
+import { noteOn } from './request-log.ts'
 
 export function sendJson(response: ServerResponse, status: number, body: unknown): void {
   const text = JSON.stringify(body)
   response.writeHead(status, { 'content-type': 'application/json', 'content-length': Buffer.byteLength(text) })
   response.end(text)
+}
+
+export function sendError(response: ServerResponse, error: BerthError, body: object): void {
+  for (const [name, value] of Object.entries(retryHeaders(error))) response.setHeader(name, value)
+  sendJson(response, errorCodes[error.code].http, body)
 }
 
 /** E2B's clients read the status from the body. `reason` is Berth's own code. */
@@ -16,9 +22,10 @@ export const errorBody = (error: BerthError) => ({
 })
 
 /** Anything that is not a `BerthError` is a fault in Berth, and worth a log line. */
-export function reported(error: unknown, log: Log): BerthError {
+export function reported(error: unknown, request: IncomingMessage, log: Log): BerthError {
   const known = toBerthError(error)
-  if (known !== error) log.error({ err: error }, 'a request failed')
+  const note = Object.assign(noteOn(request), { reason: known.code })
+  if (known !== error) log.error({ ...note, err: error }, 'a request failed')
   return known
 }
 

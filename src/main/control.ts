@@ -8,6 +8,7 @@ import { SocketFolder } from '../channels/socket-folder.ts'
 import { runAsChild } from '../cli/child.ts'
 import { DataFolder, listeningUrl, sandboxDomain } from '../cli/data-folder.ts'
 import { startLogging } from '../cli/logger.ts'
+import { startMetrics } from '../cli/metrics.ts'
 import type { ControlConfig, ControlSecrets } from '../cli/process-config.ts'
 import { stopSignal } from '../cli/shared.ts'
 import { sleep } from '../common/clock.ts'
@@ -33,8 +34,6 @@ const AUTHORITY = 'cluster-ca.json'
 const GUEST_AUTHORITY = 'guest-ca.json'
 const DRAIN = 3 * SECOND
 const WAIT_FOR_WORKERS = 10 * SECOND
-
-const log = startLogging('control')
 
 /** Its uid may not be able to reach the data folder, so its own part is mounted where it can, in private. */
 function dropPrivileges(data: DataFolder): void {
@@ -69,6 +68,7 @@ async function start(
   { tls }: ControlSecrets,
   onChange: (listener: (secrets: ControlSecrets) => void) => void,
 ) {
+  const [log, meter] = [startLogging('control', config.logLevel), startMetrics()]
   const data = new DataFolder(config.dataDir)
   const sockets = new SocketFolder(data.sockets)
   dropPrivileges(data)
@@ -97,7 +97,7 @@ async function start(
 
   const parts = { db, edge: identity, signer, leaseMs: config.leaseMs, dialWorker, newId: randomId, clock, log }
   const control = createControlPlane({ ...parts, guestAuthority, ownAddresses, privatePorts: config.privatePorts })
-  const router = new Router(control, parts)
+  const router = new Router(control, { ...parts, meter })
   await control.apiKeys.register(config.operatorKeyHash, FIRST_TENANT, true)
   await control.templates.installBase({ ...config.base, env: {} }, clock.now())
   await control.snapshots.releaseHolds()
@@ -110,6 +110,7 @@ async function start(
       router,
       clusterAuthority,
       log,
+      meter,
       domain: () => sandboxDomain(config.publicUrl ? new URL(config.publicUrl) : listeningUrl(config.host, port)),
       isReady: async () => hasHeardEnough() && Boolean(await control.fleet.choose({})),
     },

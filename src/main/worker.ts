@@ -7,6 +7,7 @@ import { SocketFolder } from '../channels/socket-folder.ts'
 import { runAsChild } from '../cli/child.ts'
 import { DataFolder } from '../cli/data-folder.ts'
 import { startLogging } from '../cli/logger.ts'
+import { startMetrics } from '../cli/metrics.ts'
 import type { WorkerConfig, WorkerSecrets } from '../cli/process-config.ts'
 import { WorkerId } from '../identity/execution.ts'
 import { systemClock as clock } from '../linux/clock.ts'
@@ -44,7 +45,7 @@ async function closedRanges({ egress, network }: WorkerConfig): Promise<ClosedRa
 async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void> {
   const { dataDir, name, slots, builds, bootMs, network: addresses } = config
   const [first, ...others] = config.runtimes
-  const log = startLogging(name)
+  const log = startLogging(name, config.logLevel)
   const data = new DataFolder(dataDir)
   const folder = data.worker(name)
   mkdirSync(folder, { recursive: true, mode: 0o700 })
@@ -71,6 +72,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
     slots,
     clock,
     log,
+    meter: startMetrics(),
     snapshots: store.snapshots,
     closed,
     placement: { worker: id, boot: await nextBoot(join(folder, 'boot')), substrate: 'direct' },

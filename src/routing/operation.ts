@@ -1,27 +1,24 @@
-import { z } from 'zod'
 import { backoff, type Clock, sleep } from '../common/clock.ts'
 import { BerthError, hasCode, messageOf, reviveGuestError, toBerthError } from '../common/errors.ts'
 import { limits, SECOND } from '../common/limits.ts'
-import { parse } from '../common/parse.ts'
+import { forRequest } from '../common/request-id.ts'
 import type { Caller } from '../control/authority.ts'
 import type { EdgeIdentity, ExecutionIdentity, SandboxId } from '../identity/execution.ts'
 import type { Scope } from '../identity/scope.ts'
-import { denyReasons, isSameExecution, refreshReasons } from '../identity/verdict.ts'
+import { isSameExecution, type Refusal } from '../identity/verdict.ts'
 import { encodeFrame, type Frame, FrameType, jsonOf, NOT_FORWARDED, tagOf, typeOf } from '../wire/frame.ts'
 import type { LinkPool } from '../wire/link-pool.ts'
 import { type CallerOperation, operations, type StreamName } from '../wire/operations.ts'
+import { refusalIn } from '../wire/refusal.ts'
 import { Stream } from '../wire/stream.ts'
+import { requestIdField } from '../wire/tracing.ts'
 import type { RouteCache, Selection } from './route-cache.ts'
+import type { RoutingEvents } from './routing-events.ts'
 import type { StreamNumbers } from './stream-numbers.ts'
 import type { WorkerChannels } from './worker-channels.ts'
 
 /** A change made by another control process is noticed at least this often. */
 const LOOK_AGAIN = SECOND
-
-const Refusal = z.discriminatedUnion('verdict', [
-  z.object({ verdict: z.literal('RefreshRoute'), reason: z.enum(refreshReasons) }),
-  z.object({ verdict: z.literal('Deny'), reason: z.enum(denyReasons) }),
-])
 
 /** What an edge's operations share. */
 export interface Routing {
@@ -33,15 +30,10 @@ export interface Routing {
   clock: Clock
   /** Calls back when the sandbox changes state. Returns how to stop. */
   watch(sandbox: SandboxId, changed: () => void): () => void
-  note(sandbox: SandboxId, kind: 'refusal' | 'repair', detail: object): void
+  events: RoutingEvents
 }
 
 const closedByCaller = new BerthError('unavailable', 'the operation was closed')
-const briefly = ({ generation, activation, placement }: ExecutionIdentity) => ({
-  generation,
-  activation,
-  worker: placement.worker,
-})
 
 /**
  * A caller's stream to a sandbox. It finds the execution, and finds the next when that one refuses it or its path
@@ -54,6 +46,7 @@ export class Operation extends Stream {
   #selection: Selection | undefined
   #path: { worker: WorkerChannels; channel: number } | undefined
   #refusedBy: ExecutionIdentity | undefined
+  #refusedAt = 0
   /** The history that an open may have reached, and how many opens may have. */
   #history: string | undefined
   #maybeDelivered = 0
@@ -74,6 +67,7 @@ export class Operation extends Stream {
     this.#number = routing.numbers.take(caller.sandbox)
     routing.live.add(this)
     const selection = routing.cache.peek(caller, this.scope)
+    routing.events.started(Boolean(selection))
     const worker = selection && routing.links.peek(selection.route.worker)
     if (worker) this.#open(selection, worker)
     else void this.#seek()
@@ -122,7 +116,7 @@ export class Operation extends Stream {
       if (type === FrameType.close) throw reviveGuestError(jsonOf(frame))
       this.#leavePath()
       if (tagOf(frame) === NOT_FORWARDED) this.#maybeDelivered--
-      if (type === FrameType.refuse) this.#refused(parse(Refusal, jsonOf(frame), 'verdict', 'protocol'))
+      if (type === FrameType.refuse) this.#refused(refusalIn(frame))
       else this.#failures++
       void this.#seek()
     } catch (error) {
@@ -137,13 +131,14 @@ export class Operation extends Stream {
     this.routing.numbers.settle(this.caller.sandbox, this.#number)
   }
 
-  #refused({ verdict, reason }: z.infer<typeof Refusal>): void {
+  #refused(refusal: Refusal): void {
     const { execution } = (this.#selection as Selection).route
-    this.routing.note(execution.sandbox, 'refusal', { verdict, reason, ...briefly(execution) })
+    this.routing.events.refused(this.caller, execution, refusal)
+    this.#refusedAt = this.routing.clock.uptime()
     this.#refusedBy = execution
-    if (verdict === 'RefreshRoute') return
+    if (refusal.verdict === 'RefreshRoute') return
     this.routing.cache.evict(this.caller, this.scope, this.#selection)
-    throw new BerthError('denied', `worker ${execution.placement.worker} denied the request: ${reason}`)
+    throw new BerthError('denied', `worker ${execution.placement.worker} denied the request: ${refusal.reason}`)
   }
 
   /** Waits for an execution that has not refused this operation, and a link to its worker. */
@@ -154,7 +149,7 @@ export class Operation extends Stream {
       while (!this.isAborted) {
         if (clock.uptime() > this.#deadline) throw this.#gaveUp()
         if (this.#failures > 0) await sleep(clock, backoff(this.#failures - 1))
-        const selection = await this.#select()
+        const selection = await forRequest(this.caller.requestId, () => this.#select())
         if (!selection || this.isAborted) continue
         const worker = await this.routing.links.get(selection.route.worker).catch(() => undefined)
         if (this.isAborted) return
@@ -196,10 +191,10 @@ export class Operation extends Stream {
   }
 
   #open(selection: Selection, worker: WorkerChannels): void {
-    const { edge, numbers, note } = this.routing
+    const { edge, numbers, events, clock } = this.routing
     const { execution, history, capability } = selection.route
     if (this.#maybeDelivered > 0 && history !== this.#history) this.#startOver()
-    if (this.#refusedBy) note(execution.sandbox, 'repair', { from: briefly(this.#refusedBy), to: briefly(execution) })
+    if (this.#refusedBy) events.repaired(this.caller, this.#refusedBy, execution, clock.uptime() - this.#refusedAt)
     this.#refusedBy = undefined
     this.#selection = selection
     this.#history = history
@@ -207,7 +202,7 @@ export class Operation extends Stream {
     this.#confirmed = false
     const floor = numbers.floor(this.caller.sandbox)
     const name: StreamName = { edge, number: this.#number, attempt: ++this.#attempt, floor, history }
-    const payload = `{"name":${JSON.stringify(name)},"args":${this.argsJson}}`
+    const payload = `{${requestIdField(this.caller.requestId)}"name":${JSON.stringify(name)},"args":${this.argsJson}}`
     const channel = worker.users.add(this)
     this.#path = { worker, channel }
     const fields = { tag: this.#definition.code, offset: this.consumed, payload, capability }

@@ -8,6 +8,7 @@ import { type DialWorker, LinkPool } from '../wire/link-pool.ts'
 import { type Arguments, type CallerOperation, scopeOf } from '../wire/operations.ts'
 import { Operation, type Routing } from './operation.ts'
 import { AUTHORIZATION_REUSE, RouteCache } from './route-cache.ts'
+import { RoutingEvents, type Telemetry } from './routing-events.ts'
 import { StreamNumbers } from './stream-numbers.ts'
 import { WorkerChannels } from './worker-channels.ts'
 
@@ -24,7 +25,7 @@ export class Router {
 
   constructor(
     private readonly control: Control,
-    { edge, dialWorker, clock }: { edge: EdgeIdentity; dialWorker: DialWorker; clock: Clock },
+    { edge, dialWorker, clock, log, meter }: { edge: EdgeIdentity; dialWorker: DialWorker; clock: Clock } & Telemetry,
   ) {
     const cache = new RouteCache(control.authority, clock)
     const live = new Set<Operation>()
@@ -36,8 +37,9 @@ export class Router {
       links: new LinkPool(dialWorker, (link) => new WorkerChannels(link)),
       numbers: new StreamNumbers(),
       watch: (sandbox, changed) => control.ledger.watch(sandbox, changed),
-      note: (sandbox, kind, detail) => control.timeline.note(sandbox, kind, detail),
+      events: new RoutingEvents(control.timeline, { log, meter }),
     }
+    meter?.gauge('open_operations', async () => [[{}, live.size]])
     this.stop = every(clock, AUTHORIZATION_REUSE / 4, async () => {
       cache.prune()
       for (const operation of [...live]) await operation.renew()

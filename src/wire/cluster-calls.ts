@@ -108,6 +108,8 @@ export const workerCalls = {
   retire: { request: Resident, reply: done },
   inspect: { request: Resident, reply: Health },
   samples: { request: Resident, reply: z.array(Sample) },
+  /** In Prometheus's text format. */
+  metrics: { request: done, reply: z.string() },
   listSnapshots: { request: z.object({ after: z.string() }), reply: z.array(SnapshotId) },
   dropSnapshots: { request: z.object({ ids: z.array(SnapshotId) }), reply: done },
 }

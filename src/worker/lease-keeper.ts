@@ -2,6 +2,7 @@ import { backoff, type Cancel, type Clock, within } from '../common/clock.ts'
 import { BerthError, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
+import type { Meter } from '../common/meter.ts'
 import type { Verifier } from '../identity/key-bundle.ts'
 import { type ControlService, controlCalls, type Renewal } from '../wire/cluster-calls.ts'
 import { client } from '../wire/contract.ts'
@@ -22,6 +23,7 @@ interface Dependencies {
   closed: Pick<ClosedRanges, 'ownAddresses' | 'setCluster'>
   clock: Clock
   log: Log
+  meter?: Meter
 }
 
 /** Renews the worker's lease, which is also how it joins, reports and gets its keys. */
@@ -33,9 +35,13 @@ export class LeaseKeeper {
   #state: 'idle' | 'due' | 'renewing' | 'stopped' = 'idle'
   #again = false
   #clusterDigest = ''
+  #leaseEnds = 0
 
   constructor(private readonly deps: Dependencies) {
     deps.manager.onAlarm = () => this.renewSoon()
+    deps.meter?.gauge('lease_remaining_seconds', async () => [
+      [{}, Math.max(0, this.#leaseEnds - deps.clock.uptime()) / SECOND],
+    ])
   }
 
   renewSoon(): void {
@@ -60,7 +66,10 @@ export class LeaseKeeper {
     this.#cancelNext = this.deps.clock.after(ms, async () => {
       this.#state = 'renewing'
       this.#again = false
+      const { clock, meter } = this.deps
+      const started = clock.uptime()
       const wait = await this.#renew()
+      meter?.time('lease_renewal_seconds', { outcome: this.#failures ? 'failed' : 'ok' }, clock.uptime() - started)
       if (this.#state !== 'renewing') return
       this.#state = 'idle'
       this.#schedule(this.#again ? ALARM_DELAY : wait)
@@ -83,7 +92,8 @@ export class LeaseKeeper {
         closed.setCluster(grant.cluster.addresses)
         this.#clusterDigest = grant.cluster.digest
       }
-      granted(grant.placed, sent + grant.leaseMs)
+      this.#leaseEnds = sent + grant.leaseMs
+      granted(grant.placed, this.#leaseEnds)
       this.#failures = 0
       this.#interval = grant.leaseMs / RENEWALS_PER_LEASE
       return this.#interval - (clock.uptime() - sent)

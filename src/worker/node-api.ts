@@ -3,7 +3,7 @@ import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { hasExpired } from '../identity/capability.ts'
 import type { EdgeIdentity } from '../identity/execution.ts'
-import { deny, type Refusal } from '../identity/verdict.ts'
+import { accept, deny, type Refusal } from '../identity/verdict.ts'
 import { type WorkerService, workerCalls } from '../wire/cluster-calls.ts'
 import { serve } from '../wire/contract.ts'
 import {
@@ -19,48 +19,67 @@ import {
 } from '../wire/frame.ts'
 import type { Link } from '../wire/link.ts'
 import { Rpc } from '../wire/rpc.ts'
+import { requestIdOfOpen } from '../wire/tracing.ts'
 import type { Admission, Admitted } from './admission.ts'
 import { endsChannel } from './bridge-connection.ts'
+import type { Observer, StreamNote } from './observer.ts'
 
 /** A stream's passage through this worker. */
 interface Passage {
   admitted: Admitted
   operation: number
   bridgeChannel: number
+  note: StreamNote
+}
+
+interface Dependencies {
+  service: WorkerService
+  admission: Pick<Admission, 'admit'>
+  observer: Observer
+  clock: Clock
 }
 
 /** Serves one authenticated link from the control process: its lifecycle calls, and its edge's streams. */
 export function serveNodeApi(
   link: Link,
   edge: EdgeIdentity,
-  { service, admission, clock }: { service: WorkerService; admission: Pick<Admission, 'admit'>; clock: Clock },
+  { service, admission, observer, clock }: Dependencies,
 ): void {
-  const rpc = new Rpc(link, serve(workerCalls, service))
+  const rpc = new Rpc(link, observer.calls(serve(workerCalls, service)))
   const passages = new Map<number, Passage>()
 
-  const turnAway = (channel: number, outcome: Refusal | 'suspended', tag = 0) =>
+  const turnAway = (channel: number, note: StreamNote, outcome: Refusal | 'suspended', tag = 0) => {
+    observer.decided(note, outcome)
     link.send(
       outcome === 'suspended'
         ? encodeFrame(FrameType.detach, channel, { tag })
         : encodeFrame(FrameType.refuse, channel, { tag, payload: JSON.stringify(outcome) }),
     )
+  }
 
-  const cut = (channel: number, { admitted, bridgeChannel }: Passage, outcome: Refusal | 'suspended') => {
+  const cut = (channel: number, { admitted, bridgeChannel, note }: Passage, outcome: Refusal | 'suspended') => {
     passages.delete(channel)
     admitted.bridge.forward(bridgeChannel, encodeFrame(FrameType.detach, 0))
-    turnAway(channel, outcome)
+    turnAway(channel, note, outcome)
   }
 
   const open = (channel: number, frame: Frame) => {
     if (passages.has(channel)) throw new BerthError('protocol', `channel ${channel} is already open`)
-    const operation = tagOf(frame)
+    const [operation, requestId] = [tagOf(frame), requestIdOfOpen(frame)]
     const admitted = admission.admit(capabilityOf(frame), edge, operation)
-    if (admitted === 'suspended' || 'verdict' in admitted) return turnAway(channel, admitted, NOT_FORWARDED)
+    if (admitted === 'suspended' || 'verdict' in admitted)
+      return turnAway(channel, { requestId }, admitted, NOT_FORWARDED)
+    const { sandbox, generation } = admitted.capability.execution
+    const note = { requestId, sandbox, generation }
+    observer.decided(note, accept)
     const bridgeChannel = admitted.bridge.open(admitted, frame, (answer) => {
-      if (endsChannel(answer)) passages.delete(channel)
+      if (endsChannel(answer)) {
+        passages.delete(channel)
+        observer.ended(note, answer)
+      }
       link.send(onChannel(answer, channel))
     })
-    passages.set(channel, { admitted, operation, bridgeChannel })
+    passages.set(channel, { admitted, operation, bridgeChannel, note })
   }
 
   const renew = (channel: number, passage: Passage, frame: Frame) => {

@@ -1,5 +1,6 @@
 import type { Clock } from '../common/clock.ts'
 import type { Log } from '../common/log.ts'
+import type { Meter } from '../common/meter.ts'
 import type { EdgeIdentity, Placement } from '../identity/execution.ts'
 import { Verifier } from '../identity/key-bundle.ts'
 import type { SnapshotStore } from '../storage/snapshot-store.ts'
@@ -11,6 +12,7 @@ import type { Host } from './host.ts'
 import { LeaseKeeper } from './lease-keeper.ts'
 import { SandboxManager } from './manager.ts'
 import { serveNodeApi } from './node-api.ts'
+import { Observer } from './observer.ts'
 import type { RecordStore } from './records.ts'
 
 const SNAPSHOTS_PER_PAGE = 5000
@@ -27,6 +29,7 @@ export interface WorkerParts {
   dialControl(): Promise<Link>
   clock: Clock
   log: Log
+  meter?: Meter
 }
 
 /** Puts a worker together from its parts, adopts what the last boot left, and joins the control plane. */
@@ -49,6 +52,7 @@ export async function startWorker(parts: WorkerParts) {
     retire: (request) => manager.retire(request).then(done),
     inspect: async (request) => manager.inspect(request),
     samples: async (request) => manager.require(request).guest.samples(),
+    metrics: async () => (await parts.meter?.text()) ?? '',
     listSnapshots: async ({ after }) =>
       (await snapshots.list()).filter((id) => id > after).slice(0, SNAPSHOTS_PER_PAGE),
     async dropSnapshots({ ids }) {
@@ -58,7 +62,8 @@ export async function startWorker(parts: WorkerParts) {
     },
   }
 
-  const address = await parts.listen((link, edge) => serveNodeApi(link, edge, { service, admission, clock }))
+  const observer = new Observer(parts)
+  const address = await parts.listen((link, edge) => serveNodeApi(link, edge, { service, admission, observer, clock }))
   const lease = new LeaseKeeper({ ...parts, self: { placement, address, offer: host.offer, slots }, manager, verifier })
   lease.renewSoon()
   return { manager, lease }

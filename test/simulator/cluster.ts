@@ -97,6 +97,7 @@ export class Cluster {
       `${name}: ${message} ${JSON.stringify(fields, (_, value) => (value instanceof Error ? value.message : value))}`
     const note = (fields: object, message: string) => this.world.note(describe(fields, message))
     return {
+      debug() {},
       info: note,
       warn: note,
       error: (fields, message) => this.world.check(false, 'no error is logged', describe(fields, message)),

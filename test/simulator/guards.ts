@@ -130,5 +130,5 @@ export const guards: Guard[] = [
   guard("a capability's time running from the authorization", 'moves', 'repair never extends an authorization',
     ['control/authority.ts', 'authorization.at + CAPABILITY_LIFETIME', 'this.deps.clock.now() + CAPABILITY_LIFETIME']),
   guard('the check of the API key at each authorization', 'revocations', REVOKED,
-    ['control/authority.ts', '!(await apiKeys.isValid(apiKey))', 'false']),
+    ['control/api-keys.ts', 'row.revoked_at !== null', 'false']),
 ]

@@ -6,6 +6,7 @@ import type { Placement, SandboxId, WorkerId } from '../../identity/execution.ts
 import { type SnapshotRef, shortfall } from '../../wire/cluster-calls.ts'
 import type { Fleet, Wish } from '../fleet.ts'
 import type { Networks } from '../networks.ts'
+import { lockQuotas, requireRoomToResume } from '../quotas.ts'
 import { findByIdempotencyKey, insertSandbox, replaceSpec, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
 import type { Database } from '../store/schema.ts'
 import { requireReferenced } from '../store/snapshot-references.ts'
@@ -54,8 +55,10 @@ export class Lifecycle {
 
   async create({ tenant, template, spec, snapshot, lifeMs, idempotencyKey }: NewSandbox): Promise<Sandbox> {
     const { id } = await this.db.transaction().execute(async (tx) => {
+      const requireRoom = await lockQuotas(tx, tenant, ['sandboxes', 'runningSandboxes'])
       const earlier = idempotencyKey && (await findByIdempotencyKey(tx, tenant, idempotencyKey))
       if (earlier) return earlier
+      await requireRoom()
       if (snapshot) await requireReferenced(tx, snapshot.id)
       const state = machine.created(await this.#place({ needs: snapshot?.needs }, tx), this.newId(), snapshot)
       const startedAt = Math.round(this.clock.now())
@@ -262,7 +265,8 @@ export class Lifecycle {
     if (state.phase.name !== 'paused') throw wrongState(sandbox)
     const placement = await this.#place({ prefer: state.placement.worker, needs: state.snapshot?.needs })
     const next = machine.resumed(state, state.phase, placement)
-    const starting = await this.ledger.commit(sandbox, next, { endsAt: this.clock.now() + lifeMs })
+    const provided = (tx: Database) => requireRoomToResume(tx, sandbox)
+    const starting = await this.ledger.commit(sandbox, next, { endsAt: this.clock.now() + lifeMs, provided })
     return this.#running(await this.#driver.drive(starting))
   }
 

@@ -6,13 +6,23 @@ const ofSandbox = (column: ColumnDefinitionBuilder) => column.notNull().referenc
 const ofTenant = (column: ColumnDefinitionBuilder) => column.references('tenants.id')
 
 async function initial({ schema }: Kysely<unknown>): Promise<void> {
-  await schema.createTable('tenants').addColumn('id', 'text', key).addColumn('created_at', 'bigint', required).execute()
+  await schema
+    .createTable('tenants')
+    .addColumn('id', 'text', key)
+    .addColumn('created_at', 'bigint', required)
+    .addColumn('max_running', 'integer')
+    .addColumn('max_sandboxes', 'integer')
+    .addColumn('max_snapshots', 'integer')
+    .addColumn('requests_per_second', 'integer')
+    .execute()
   await schema
     .createTable('api_keys')
     .addColumn('id', 'text', key)
     .addColumn('tenant', 'text', (column) => ofTenant(column).notNull())
     .addColumn('hash', 'text', (column) => column.notNull().unique())
-    .addColumn('operator', 'integer', required)
+    .addColumn('name', 'text')
+    .addColumn('scopes_json', 'text', required)
+    .addColumn('expires_at', 'bigint')
     .addColumn('created_at', 'bigint', required)
     .addColumn('revoked_at', 'bigint')
     .execute()
@@ -96,6 +106,7 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
 
   const indexes: [table: string, ...columns: string[]][] = [
     ['sandboxes', 'tenant', 'started_at', 'id'],
+    ['sandboxes', 'tenant', 'phase'],
     ['sandboxes', 'phase', 'ends_at'],
     ['sandboxes', 'worker'],
     ['sandboxes', 'snapshot_id'],
@@ -106,7 +117,11 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     ['events', 'sandbox', 'id'],
   ]
   for (const [table, ...columns] of indexes) {
-    await schema.createIndex(`${table}_by_${columns[0]}`).on(table).columns(columns).execute()
+    await schema
+      .createIndex(`${table}_by_${columns.join('_')}`)
+      .on(table)
+      .columns(columns)
+      .execute()
   }
 }
 

@@ -4,13 +4,23 @@ import type { Generated, Kysely } from 'kysely'
 // PostgreSQL treat alike.
 
 export interface Schema {
-  tenants: { id: string; created_at: number }
+  /** A quota that is null is no limit. */
+  tenants: {
+    id: string
+    created_at: number
+    max_running: number | null
+    max_sandboxes: number | null
+    max_snapshots: number | null
+    requests_per_second: number | null
+  }
   api_keys: {
     id: string
     tenant: string
     hash: string
-    operator: number
+    name: string | null
+    scopes_json: string
     created_at: number
+    expires_at: number | null
     revoked_at: number | null
   }
   workers: {

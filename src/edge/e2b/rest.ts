@@ -5,6 +5,8 @@ import { parse } from '../../common/parse.ts'
 import type { ControlPlane } from '../../control/control-plane.ts'
 import { listSandboxes, type Sandbox, type SandboxSpec } from '../../control/store/sandboxes.ts'
 import { type ApiContext, type ApiEnv, bodyOf, notBuilt, ownSandbox, queryOf } from '../api.ts'
+import { anyKey, owners, readers } from '../permissions.ts'
+import { noteOn } from '../request-log.ts'
 import { errorBody } from '../responses.ts'
 import { cursorOf, pageOf } from './fields.ts'
 import { egressSettings, NetworkUpdate, networkView, portSettings } from './network-options.ts'
@@ -15,7 +17,7 @@ import { connectionView, metricView, phasesOf, sandboxView, snapshotView } from 
 const MAX_IDEMPOTENCY_KEY = 256
 
 const unbuilt: [feature: string, ...paths: string[]][] = [
-  ['volumes', '/volumes/*', '/volumecontent/*'],
+  ['volumes', '/volumes/*'],
   ['refreshes; set the timeout instead', '/sandboxes/:id/refreshes'],
   ['paused retention', '/sandboxes/:id/paused-retention'],
   ["E2B's sandbox logs; see /berth/v1/sandboxes/{id}/events", '/sandboxes/:id/logs', '/v2/sandboxes/:id/logs'],
@@ -35,7 +37,10 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
   async function info(c: ApiContext) {
     const sandbox = await ownSandbox(c, control)
     const ports = { ...sandbox.spec.ports, isPrivate: authority.hasPrivatePorts(sandbox) }
-    return c.json({ ...sandboxView(sandbox, domain()), ...networkView(networks.settingsOf(sandbox), ports) })
+    const egress = networks.settingsOf(sandbox)
+    // A rule's headers can be credentials, which a key that only reads must not get.
+    const rules = c.var.key.scopes.includes('sandboxes') ? egress.rules : {}
+    return c.json({ ...sandboxView(sandbox, domain()), ...networkView({ ...egress, rules }, ports) })
   }
 
   async function create(c: ApiContext) {
@@ -74,6 +79,7 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
       lifeMs: body.timeout,
       idempotencyKey,
     })
+    noteOn(c.env.incoming).sandbox = sandbox.id
     return c.json(await connection(c, sandbox), 201)
   }
 
@@ -107,58 +113,61 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
   }
 
   const api = new Hono<ApiEnv>()
-    .on('POST', ['/sandboxes', '/v2/sandboxes'], create)
-    .on('POST', ['/sandboxes/:id/connect', '/v2/sandboxes/:id/connect', '/sandboxes/:id/resume'], connect)
-    .get('/sandboxes', (c) => list(c, ['running']))
-    .get('/v2/sandboxes', (c) => list(c, ['running', 'paused']))
-    .get('/sandboxes/metrics', () => Promise.reject(notBuilt('metrics of several sandboxes in one call')))
-    .get('/sandboxes/:id', info)
-    .put('/sandboxes/:id/network', async (c) => {
+    .on('POST', ['/sandboxes', '/v2/sandboxes'], owners, create)
+    .on('POST', ['/sandboxes/:id/connect', '/v2/sandboxes/:id/connect', '/sandboxes/:id/resume'], owners, connect)
+    .get('/sandboxes', readers, (c) => list(c, ['running']))
+    .get('/v2/sandboxes', readers, (c) => list(c, ['running', 'paused']))
+    .get('/sandboxes/metrics', readers, () => Promise.reject(notBuilt('metrics of several sandboxes in one call')))
+    .get('/sandboxes/:id', readers, info)
+    .put('/sandboxes/:id/network', owners, async (c) => {
       const { id, tenant } = await ownSandbox(c, control)
       await lifecycle.setEgress(id, await networks.seal(tenant, egressSettings(await bodyOf(c, NetworkUpdate))))
       return c.body(null, 204)
     })
     .route('/secrets', secretsApi(vault))
-    .get('/sandboxes/:id/metrics', metrics)
-    .delete('/sandboxes/:id', async (c) => {
+    .get('/sandboxes/:id/metrics', readers, metrics)
+    .delete('/sandboxes/:id', owners, async (c) => {
       await lifecycle.kill((await ownSandbox(c, control)).id)
       return c.body(null, 204)
     })
-    .post('/sandboxes/:id/timeout', async (c) => {
+    .post('/sandboxes/:id/timeout', owners, async (c) => {
       await lifecycle.setLife((await ownSandbox(c, control)).id, (await bodyOf(c, requests.SetTimeout)).timeout)
       return c.body(null, 204)
     })
-    .post('/sandboxes/:id/pause', async (c) => {
+    .post('/sandboxes/:id/pause', owners, async (c) => {
       await lifecycle.pause((await ownSandbox(c, control)).id, await bodyOf(c, requests.Pause))
       return c.body(null, 204)
     })
-    .post('/sandboxes/:id/fork', async (c) => {
+    .post('/sandboxes/:id/fork', owners, async (c) => {
       const [{ id }, { count, timeout }] = [await ownSandbox(c, control), await bodyOf(c, requests.Fork)]
-      const results = (await snapshots.fork(id, count, timeout)).map(async (fork) =>
+      const forks = await snapshots.fork(id, count, timeout)
+      // With no copy made for lack of room, the call as a whole can be tried again.
+      if (forks.every((fork) => hasCode(fork, 'unavailable', 'quota_exceeded'))) throw forks[0]
+      const results = forks.map(async (fork) =>
         fork instanceof BerthError ? { error: errorBody(fork) } : { sandbox: await connection(c, fork) },
       )
       return c.json(await Promise.all(results), 201)
     })
-    .post('/sandboxes/:id/snapshots', async (c) => {
+    .post('/sandboxes/:id/snapshots', owners, async (c) => {
       const { id, tenant } = await ownSandbox(c, control)
       return c.json(snapshotView(await snapshots.create(tenant, id, await bodyOf(c, requests.NewSnapshot))), 201)
     })
-    .get('/snapshots', async (c) => {
+    .get('/snapshots', readers, async (c) => {
       const { sandboxID, name, limit, nextToken } = queryOf(c, requests.ListSnapshots)
       const filter = { source: sandboxID, alias: name, after: nextToken, limit: limit + 1 }
       const found = await templates.listSnapshots(c.var.key.tenant, filter)
       return c.json(pageOf(c, found, limit, ({ createdAt, id }) => cursorOf(createdAt, id)).map(snapshotView))
     })
-    .get('/templates/aliases/:alias', async (c) => {
+    .get('/templates/aliases/:alias', readers, async (c) => {
       const { id, isPublic } = await templates.get(c.var.key.tenant, c.req.param('alias'))
       return c.json({ templateID: id, public: isPublic })
     })
-    .delete('/templates/:id{(?!tags$)[^/]+}', async (c) => {
+    .delete('/templates/:id{(?!tags$)[^/]+}', owners, async (c) => {
       await templates.remove(c.var.key.tenant, c.req.param('id'))
       return c.body(null, 204)
     })
 
   for (const [feature, ...paths] of unbuilt)
-    for (const path of paths) api.all(path, () => Promise.reject(notBuilt(feature)))
+    for (const path of paths) api.all(path, anyKey, () => Promise.reject(notBuilt(feature)))
   return api
 }

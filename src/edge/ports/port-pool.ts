@@ -18,7 +18,7 @@ export class PortPool extends Agent {
   readonly #stopWatching = new WeakMap<Duplex, () => void>()
 
   constructor(
-    private readonly connect: () => PortConnection,
+    public connect: () => PortConnection,
     private readonly counted: (count: number) => void,
   ) {
     super({ keepAlive: true, maxFreeSockets: IDLE_CONNECTIONS })

@@ -13,6 +13,7 @@ import { BerthError, messageOf } from '../../common/errors.ts'
 import type { Caller } from '../../control/authority.ts'
 import type { PortSettings } from '../../control/store/sandboxes.ts'
 import type { Router } from '../../routing/router.ts'
+import { noteOn } from '../request-log.ts'
 import { isGone } from '../responses.ts'
 import { type PortConnection, PortPool } from './port-pool.ts'
 import { PortSocket } from './port-socket.ts'
@@ -40,6 +41,8 @@ export class PortProxy {
     const { key, connect, createConnection, headers } = await this.#prepare(request, target)
     if (isGone(response)) return
     const agent = this.#poolFor(key, connect)
+    // A connection that this request opens is logged under its ID, and not that of the pool's first.
+    agent.connect = connect
     agent.dropStalled()
     try {
       await forwardRequest(request, response, { agent }, headers).catch((error) => {
@@ -61,12 +64,14 @@ export class PortProxy {
   }
 
   async #prepare(request: IncomingMessage, { sandbox, port }: PortTarget) {
+    const note = Object.assign(noteOn(request), { route: 'port' })
     requirePlainFraming(request)
     const token = String(request.headers['e2b-traffic-access-token'] ?? '')
     const args = { port, protocol: 'http' } as const
     const { ports } = await this.router.screen({ sandbox, token }, 'joinPort', args)
+    note.sandbox = sandbox
     // Or a visitor to a public port could have a pool and a cached route for each token that it makes up.
-    const caller: Caller = { sandbox, token: ports?.isPrivate ? token : '' }
+    const caller: Caller = { sandbox, token: ports?.isPrivate ? token : '', requestId: note.requestId }
     const connect = (): PortConnection => {
       const operation = this.router.open(caller, 'joinPort', args)
       const socket = new PortSocket(operation)

@@ -1,12 +1,13 @@
 import { transformSplitEnvelope } from '@connectrpc/connect/protocol'
 import type { z } from 'zod'
-import { BerthError, errorCodes, toBerthError } from '../../../common/errors.ts'
+import { BerthError, errorCodes, hasCode, toBerthError } from '../../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../../common/limits.ts'
 import { parse, parseJson } from '../../../common/parse.ts'
 import type { Operation } from '../../../routing/operation.ts'
 import type { CallerOperation } from '../../../wire/operations.ts'
 import { readBody } from '../../request-body.ts'
-import { sendJson, write } from '../../responses.ts'
+import { noteOn } from '../../request-log.ts'
+import { sendError, sendJson, write } from '../../responses.ts'
 import type { Exchange } from './exchange.ts'
 
 // The server's side of the Connect protocol, with the JSON codec that E2B's clients use. Connect's own router is
@@ -47,7 +48,7 @@ const decode = <T>(schema: z.ZodType<T>, bytes: Buffer) => parse(schema, parseJs
 const connectError = (error: BerthError) => ({ code: errorCodes[error.code].connect, message: error.message })
 
 export function sendUnaryError({ response }: Pick<Exchange, 'response'>, error: BerthError): void {
-  sendJson(response, errorCodes[error.code].http, connectError(error))
+  sendError(response, error, connectError(error))
 }
 
 export function unary<T>(
@@ -148,8 +149,9 @@ export function streaming(
       await handle(exchange, answer)
       answer.finish()
     } catch (error) {
-      if (!(error instanceof BerthError) || (error.code === 'sandbox_gone' && !exchange.response.headersSent))
-        throw error
+      const isStatus = hasCode(error, 'sandbox_gone', 'unavailable') && !exchange.response.headersSent
+      if (!(error instanceof BerthError) || isStatus) throw error
+      noteOn(exchange.request).reason = error.code
       // Without those words the client asks after the sandbox, and then tells its user that it ended in mid-call.
       const isGone = error.code === 'sandbox_gone'
       answer.finish(isGone ? new BerthError(error.code, error.message.replace('was not found', 'has stopped')) : error)

@@ -2,11 +2,14 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { cutShort } from '../../../channels/http-forward.ts'
 import { BerthError, errorCodes } from '../../../common/errors.ts'
 import type { Log } from '../../../common/log.ts'
-import type { Authority } from '../../../control/authority.ts'
+import type { Caller } from '../../../control/authority.ts'
+import type { ControlPlane } from '../../../control/control-plane.ts'
 import type { Router } from '../../../routing/router.ts'
+import type { CallerOperation } from '../../../wire/operations.ts'
 import { notBuilt } from '../../api.ts'
 import { discardBody } from '../../request-body.ts'
-import { reported, sendJson } from '../../responses.ts'
+import { noteOn } from '../../request-log.ts'
+import { reported, sendError } from '../../responses.ts'
 import { type Method, sendUnaryError } from './connect.ts'
 import { allowAnyOrigin } from './cross-origin.ts'
 import { download } from './download.ts'
@@ -23,61 +26,63 @@ const methods = new Map<string, Method>([
 
 type Target = { sandbox: string | undefined }
 
+function callerOf({ headers }: IncomingMessage, { sandbox }: Target): Caller {
+  if (!sandbox) throw new BerthError('invalid_argument', 'name the sandbox in the E2b-Sandbox-Id header')
+  return { sandbox, token: String(headers['x-access-token'] ?? '') }
+}
+
 /** Serves what E2B's clients send to a sandbox, as operations on its agent. */
 export class Envd {
   readonly #signedUrls: SignedUrls
 
   constructor(
     private readonly router: Router,
-    authority: Authority,
+    private readonly control: Pick<ControlPlane, 'authority' | 'rates'>,
     private readonly log: Log,
   ) {
-    this.#signedUrls = new SignedUrls(authority)
+    this.#signedUrls = new SignedUrls(control.authority)
   }
 
   async serve(request: IncomingMessage, response: ServerResponse, target: Target): Promise<void> {
     const [path = '', query = ''] = (request.url ?? '').split(/\?(.*)/s)
     const method = methods.get(path)
+    if (method || path === '/files' || path === '/health') noteOn(request).route = `sandbox ${path}`
     try {
       if (allowAnyOrigin(request, response)) return
-      if (method) await this.#call(method, this.#exchange(request, response, target))
+      if (method) await this.#call(method, request, response, callerOf(request, target))
       else if (path === '/files') await this.#transfer(request, response, target, new URLSearchParams(query))
       else if (path === '/health') {
-        await this.#exchange(request, response, target).ask('ping', {})
+        const exchange = await this.#admit('ping', request, response, callerOf(request, target))
+        await exchange.ask('ping', {})
         response.writeHead(204).end()
       } else throw notBuilt(`the sandbox call ${path}`)
     } catch (cause) {
-      const error = reported(cause, this.log)
+      const error = reported(cause, request, this.log)
       const code = errorCodes[error.code].http
       if (response.headersSent) cutShort(response)
       else if (method && error.code !== 'sandbox_gone') sendUnaryError({ response }, error)
-      else sendJson(response, code, { code, message: error.message })
+      else sendError(response, error, { code, message: error.message })
     } finally {
       if (!request.complete) discardBody(request)
     }
   }
 
-  #exchange(request: IncomingMessage, response: ServerResponse, { sandbox }: Target): Exchange {
-    if (!sandbox) throw new BerthError('invalid_argument', 'name the sandbox in the E2b-Sandbox-Id header')
-    return new Exchange(
-      request,
-      response,
-      { sandbox, token: String(request.headers['x-access-token'] ?? '') },
-      this.router,
-    )
+  /** Refuses a stranger, or a tenant that is over its rate, before the body is read. */
+  async #admit(operation: CallerOperation, request: IncomingMessage, response: ServerResponse, caller: Caller) {
+    const { sandbox, tenant } = await this.router.screen(caller, operation)
+    const note = noteOn(request)
+    note.sandbox = sandbox
+    note.tenant = tenant
+    if (tenant) this.control.rates.take(tenant)
+    return new Exchange(request, response, { sandbox, token: caller.token, requestId: note.requestId }, this.router)
   }
 
-  async #call(method: Method, exchange: Exchange): Promise<void> {
-    const isPlain = (exchange.header('content-encoding') ?? 'identity') === 'identity'
-    if (
-      exchange.request.method !== 'POST' ||
-      exchange.header('content-type')?.split(';')[0] !== method.contentType ||
-      !isPlain
-    ) {
+  async #call(method: Method, request: IncomingMessage, response: ServerResponse, caller: Caller): Promise<void> {
+    const { 'content-encoding': encoding = 'identity', 'content-type': type } = request.headers
+    if (request.method !== 'POST' || type?.split(';')[0] !== method.contentType || encoding !== 'identity') {
       throw new BerthError('unsupported_media', `this call takes an uncompressed POST of ${method.contentType}`)
     }
-    await exchange.screen(method.operation)
-    await method.serve(exchange)
+    await method.serve(await this.#admit(method.operation, request, response, caller))
   }
 
   async #transfer(request: IncomingMessage, response: ServerResponse, target: Target, query: URLSearchParams) {
@@ -92,9 +97,12 @@ export class Envd {
       throw new BerthError('unauthenticated', 'invalid signature')
     if (!signer && !target.sandbox)
       throw new BerthError('unauthenticated', 'this needs a signature, or a sandbox and its access token')
-    const exchange = signer
-      ? new Exchange(request, response, signer, this.router)
-      : this.#exchange(request, response, target)
+    const exchange = await this.#admit(
+      isUpload ? 'writeFiles' : 'readFile',
+      request,
+      response,
+      signer || callerOf(request, target),
+    )
     if (isUpload) return upload(exchange, { path, user })
     if (!path) throw new BerthError('invalid_argument', 'name the file in the path parameter')
     return download(exchange, { path, user })

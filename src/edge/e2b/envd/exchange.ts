@@ -73,10 +73,6 @@ export class Exchange {
     return messages
   }
 
-  screen(name: CallerOperation): Promise<unknown> {
-    return this.router.screen(this.caller, name)
-  }
-
   open<Name extends CallerOperation>(name: Name, args: Arguments[Name]): Operation {
     if (isGone(this.response)) throw new BerthError('unavailable', 'the client has gone')
     const operation = this.router.open(this.caller, name, args)

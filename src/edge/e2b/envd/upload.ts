@@ -83,7 +83,6 @@ function sendParts(operation: Operation, path: string | undefined, exchange: Exc
 
 /** The agent commits a file only when the next starts or the stream ends, so a broken body replaces nothing. */
 export async function upload(exchange: Exchange, { path, user }: { path?: string; user?: string }): Promise<void> {
-  await exchange.screen('writeFiles')
   const metadata = metadataOf(exchange)
   const isMultipart = /^multipart\//i.test(exchange.header('content-type') ?? '')
   const operation = exchange.open('writeFiles', { user, metadata })
