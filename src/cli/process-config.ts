@@ -1,4 +1,5 @@
 import type { KeyPair } from '../channels/cluster-network.ts'
+import type { S3Settings } from '../storage/s3-settings.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
 import type { LogLevel } from './logger.ts'
 
@@ -44,6 +45,7 @@ export interface WorkerConfig {
   runtimes: [RuntimeName, ...RuntimeName[]]
   bootMs: number
   logLevel: LogLevel
+  storeCacheBytes: number
   /** The closed ranges that the operator has opened, and the servers that look names up. */
   egress: { opened: string[]; dnsServers: string[] }
   /** For a worker that joins over TLS: the two addresses, as HOST:PORT. */
@@ -53,4 +55,6 @@ export interface WorkerConfig {
 export interface WorkerSecrets {
   upstreamProxy?: string
   trustedRoots: string[]
+  /** Without one, the store is the data folder. */
+  bucket?: S3Settings
 }

@@ -96,6 +96,12 @@ const withWorkerSetup = (command: Command) =>
   withRuntimeChoice(command)
     .addOption(dataDir())
     .addOption(logLevel())
+    .addOption(
+      new Option('--store <url>', 'keep snapshots in s3://BUCKET[/PREFIX] (default: in the data folder)').env(
+        'BERTH_STORE',
+      ),
+    )
+    .option('--store-cache-mib <size>', "the bound on a worker's copies from the bucket", between(0, 2 ** 24), 4096)
     .option('--slots <count>', 'the most sandboxes on one worker (default: by memory)', between(1, MAX_SLOTS))
     .option(
       '--egress-open <range>',

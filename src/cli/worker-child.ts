@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs'
 import { totalmem } from 'node:os'
 import { getCACertificates } from 'node:tls'
 import { MiB, SECOND } from '../common/limits.ts'
+import { s3Settings } from '../storage/s3-settings.ts'
 import { Child } from './child.ts'
 import type { DataFolder } from './data-folder.ts'
 import type { LogLevel } from './logger.ts'
@@ -14,6 +15,7 @@ export interface WorkerSetup extends ProvisionOptions {
   dataDir: string
   logLevel: LogLevel
   slots?: number
+  storeCacheMib: number
   egressOpen?: string[]
   dnsServer?: string[]
   upstreamProxy?: string
@@ -37,11 +39,13 @@ export function startWorkerChild(
     dataDir: data.root,
     slots,
     egress,
-    bootMs: options.bootSeconds * SECOND,
     logLevel: options.logLevel,
+    storeCacheBytes: options.storeCacheMib * MiB,
+    bootMs: options.bootSeconds * SECOND,
   }
   const extraRoots = options.upstreamCa ? [readFileSync(options.upstreamCa, 'utf8')] : []
   const trustedRoots = [...new Set([...getCACertificates('bundled'), ...getCACertificates('system'), ...extraRoots])]
-  const secrets: WorkerSecrets = { upstreamProxy: options.upstreamProxy, trustedRoots }
+  const bucket = options.store ? s3Settings(options.store, process.env) : undefined
+  const secrets: WorkerSecrets = { upstreamProxy: options.upstreamProxy, trustedRoots, bucket }
   return new Child({ name: own.name, program: 'worker', config, secrets, pidFolder: data.run, say })
 }

@@ -14,9 +14,9 @@ import { systemClock as clock } from '../linux/clock.ts'
 import { tryLock } from '../linux/descriptors.ts'
 import { firecracker } from '../runtimes/firecracker/firecracker.ts'
 import { gvisor } from '../runtimes/gvisor/gvisor.ts'
-import { Artifacts } from '../storage/artifacts.ts'
 import { nextBoot } from '../storage/durable-files.ts'
-import { storeInFolder } from '../storage/store.ts'
+import { LocalCache } from '../storage/local-cache.ts'
+import { storeInBucket, storeInFolder } from '../storage/store.ts'
 import { ClosedRanges } from '../worker/egress/closed-ranges.ts'
 import { Dialer } from '../worker/egress/dialer.ts'
 import { BootSnapshots } from '../worker/machine/boot-snapshots.ts'
@@ -54,8 +54,10 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
   const id = WorkerId.parse(name)
   const credentials = addresses && JSON.parse(readFileSync(data.workerCredentials(name), 'utf8'))
   const network = new ClusterNetwork({ role: 'worker', worker: id }, new SocketFolder(data.sockets), credentials)
-  const artifacts = new Artifacts(data.artifacts)
-  const store = storeInFolder(data)
+  const store = secrets.bucket
+    ? storeInBucket(data, secrets.bucket, new LocalCache(join(folder, 'cache'), config.storeCacheBytes))
+    : storeInFolder(data)
+  const { artifacts } = store
   const closed = await closedRanges(config)
   const dialer = new Dialer({
     closed,
@@ -84,6 +86,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
       builds,
       bridge,
       artifacts,
+      fetched: store.fetched,
       store: store.snapshots,
       dialer,
     }),

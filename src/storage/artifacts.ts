@@ -7,30 +7,27 @@ import { syncPath } from './durable-files.ts'
 
 /** Immutable folders named by their contents: images, agent builds and runtime binaries. Snapshots pin them. */
 export class Artifacts {
-  constructor(private readonly root: string) {}
+  /** `fetched` is where to look for what this one lacks. */
+  constructor(
+    private readonly root: string,
+    private readonly fetched?: Artifacts,
+  ) {}
 
   has(digest: string): boolean {
     return existsSync(join(this.root, digest))
   }
 
   folder(digest: string, what: string): string {
-    if (!this.has(digest))
-      throw new BerthError('snapshot_unusable', `the ${what} ${digest} is missing from ${this.root}`)
-    return join(this.root, digest)
+    if (this.has(digest)) return join(this.root, digest)
+    if (this.fetched) return this.fetched.folder(digest, what)
+    throw new BerthError('snapshot_unusable', `the ${what} ${digest} is missing from ${this.root}`)
   }
 
   /** Lets `fill` write files into a new folder, and files that under its digest. */
   async create(fill: (folder: string) => Promise<unknown>): Promise<string> {
-    return this.#publish(async (folder) => {
+    return this.put(async (folder) => {
       await fill(folder)
-      const hash = createHash('sha256')
-      for (const name of (await readdir(folder)).sort()) {
-        const content = createHash('sha256')
-        for await (const bytes of createReadStream(join(folder, name), { highWaterMark: 1 << 20 }))
-          content.update(bytes)
-        hash.update(`${content.digest('hex')} ${name}\n`)
-      }
-      return hash.digest('hex')
+      return digestOfFolder(folder)
     })
   }
 
@@ -38,13 +35,14 @@ export class Artifacts {
   async adopt(digest: string, source: Artifacts): Promise<void> {
     if (this.has(digest)) return
     const from = source.folder(digest, 'artifact')
-    await this.#publish(async (folder) => {
+    await this.put(async (folder) => {
       for (const name of await readdir(from)) await share(join(from, name), join(folder, name))
       return digest
     })
   }
 
-  async #publish(fill: (folder: string) => Promise<string>): Promise<string> {
+  /** `fill` returns the digest, which it vouches for. A copy that is there already is mended, as it may be in use. */
+  async put(fill: (folder: string) => Promise<string>): Promise<string> {
     const folder = join(this.root, `partial-${randomUUID()}`)
     await mkdir(folder, { recursive: true })
     try {
@@ -53,8 +51,11 @@ export class Artifacts {
         await chmod(path, 0o755)
         await syncPath(path)
       }
-      await rename(folder, join(this.root, digest)).catch((error) => {
+      const target = join(this.root, digest)
+      await rename(folder, target).catch(async (error) => {
         if (!hasCode(error, 'ENOTEMPTY', 'EEXIST')) throw error
+        if ((await digestOfFolder(target)) === digest) return
+        for (const name of await readdir(folder)) await rename(join(folder, name), join(target, name))
       })
       await syncPath(this.root)
       return digest
@@ -62,6 +63,16 @@ export class Artifacts {
       await rm(folder, { recursive: true, force: true })
     }
   }
+}
+
+export async function digestOfFolder(folder: string): Promise<string> {
+  const hash = createHash('sha256')
+  for (const name of (await readdir(folder)).sort()) {
+    const content = createHash('sha256')
+    for await (const bytes of createReadStream(join(folder, name), { highWaterMark: 1 << 20 })) content.update(bytes)
+    hash.update(`${content.digest('hex')} ${name}\n`)
+  }
+  return hash.digest('hex')
 }
 
 /** Artifacts never change, so one copy can serve every store on a file system. */

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { open, readFile, rename } from 'node:fs/promises'
+import { type FileHandle, open, readFile, rename } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { hasCode } from '../common/errors.ts'
 
@@ -7,6 +7,11 @@ export async function writeSynced(path: string, data: Uint8Array | string): Prom
   await using file = await open(path, 'w', 0o600)
   await file.writeFile(data)
   await file.datasync()
+}
+
+export async function writeAt(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
+  for (let at = 0; at < bytes.length; )
+    at += (await file.write(bytes, at, bytes.length - at, position + at)).bytesWritten
 }
 
 export async function syncPath(path: string): Promise<void> {

@@ -11,6 +11,18 @@ export const Pins = z.object({
 })
 export type Pins = z.infer<typeof Pins>
 
+/** The ID of the snapshot that wrote it, and a random part. */
+export const PackName = z.string().regex(/^[a-z0-9]{1,64}\/[0-9a-f-]{36}$/)
+
+/** Compressed chunks end to end in one blob. Listed are those that the snapshot uses: digest, offset and length. */
+export const Pack = z.object({
+  name: PackName,
+  version: z.string(),
+  size: z.int().positive(),
+  chunks: z.array(z.tuple([Digest, z.int().nonnegative(), z.int().positive()])),
+})
+export type Pack = z.infer<typeof Pack>
+
 export const MANIFEST_FORMAT = 1
 
 export const Manifest = z.object({
@@ -24,5 +36,7 @@ export const Manifest = z.object({
       chunks: z.array(z.tuple([z.int().nonnegative(), Digest, z.int().positive().max(MAX_CHUNK)])),
     }),
   ),
+  /** In a bucket, where the chunks are. */
+  packs: z.array(Pack).optional(),
 })
 export type Manifest = z.infer<typeof Manifest>

@@ -1,4 +1,6 @@
 import type { Clock } from '../common/clock.ts'
+import { hasCode } from '../common/errors.ts'
+import { inParallel } from '../common/in-parallel.ts'
 import type { Log } from '../common/log.ts'
 import type { Meter } from '../common/meter.ts'
 import type { EdgeIdentity, Placement } from '../identity/execution.ts'
@@ -16,6 +18,7 @@ import { Observer } from './observer.ts'
 import type { RecordStore } from './records.ts'
 
 const SNAPSHOTS_PER_PAGE = 5000
+const DROPS_AT_ONCE = 4
 
 export interface WorkerParts {
   placement: Placement
@@ -53,11 +56,15 @@ export async function startWorker(parts: WorkerParts) {
     inspect: async (request) => manager.inspect(request),
     samples: async (request) => manager.require(request).guest.samples(),
     metrics: async () => (await parts.meter?.text()) ?? '',
-    listSnapshots: async ({ after }) =>
-      (await snapshots.list()).filter((id) => id > after).slice(0, SNAPSHOTS_PER_PAGE),
+    listSnapshots: ({ after }) => snapshots.list({ after, limit: SNAPSHOTS_PER_PAGE }),
     async dropSnapshots({ ids }) {
       // One that an abandoned save is still writing may resist. It must not hold up the rest, and is swept next time.
-      for (const id of ids) await snapshots.drop(id).catch((err) => log.warn({ id, err }, 'a snapshot was not removed'))
+      await inParallel(ids, DROPS_AT_ONCE, (id) =>
+        snapshots.drop(id).catch((err) => {
+          if (hasCode(err, 'unavailable')) throw err
+          log.warn({ id, err }, 'a snapshot was not removed')
+        }),
+      )
       return {}
     },
   }

@@ -1,6 +1,7 @@
 import { sleep } from '../../src/common/clock.ts'
 import { BerthError } from '../../src/common/errors.ts'
 import type { EdgeIdentity, SandboxId, WorkerId } from '../../src/identity/execution.ts'
+import { pageOf } from '../../src/storage/blobs.ts'
 import type { Resident as Generation, Launch } from '../../src/wire/cluster-calls.ts'
 import type { Link } from '../../src/wire/link.ts'
 import type { Host } from '../../src/worker/host.ts'
@@ -67,7 +68,7 @@ export class Machine {
         remove: (sandbox) => void this.records.delete(sandbox),
       },
       snapshots: {
-        list: async () => [...this.store.keys()].sort(),
+        list: async (page = {}) => pageOf([...this.store.keys()], page),
         drop: async (id) => {
           this.oracle.states.swept(id)
           this.store.delete(id)

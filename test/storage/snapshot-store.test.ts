@@ -4,6 +4,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import { KiB, MiB } from '../../src/common/limits.ts'
+import { FolderLayout } from '../../src/storage/folder-layout.ts'
 import { SnapshotStore } from '../../src/storage/snapshot-store.ts'
 import { seededBytes } from '../support/seeded.ts'
 
@@ -19,7 +20,7 @@ const idOf = (number: number) => String(number).padStart(20, 's')
 function newStore() {
   const folder = fs.mkdtempSync(join(top, 'case-'))
   const root = fs.mkdtempSync(join(folder, 'store-'))
-  const store = new SnapshotStore(root)
+  const store = new SnapshotStore(new FolderLayout(root))
   return {
     store,
     async save(id: string, files: Files, previous?: string) {

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto'
-import { closeSync, statSync } from 'node:fs'
+import { closeSync } from 'node:fs'
 import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
@@ -7,14 +7,14 @@ import { SECOND } from '../../common/limits.ts'
 import { tryLock } from '../../linux/descriptors.ts'
 import { Artifacts } from '../../storage/artifacts.ts'
 import { readIfPresent, replaceFile } from '../../storage/durable-files.ts'
+import type { PublishedArtifacts } from '../../storage/published-artifacts.ts'
 
 const LOCK_POLL = 25
 const WORTH_A_WORD = SECOND
 
-export function fingerprint(path: string): string {
-  const { size, mtimeMs } = statSync(path)
-  return `${path} ${size} ${mtimeMs}`
-}
+type Build = (folder: string, scratch: string) => Promise<unknown>
+
+const nameOf = (recipe: string[]) => createHash('sha256').update(JSON.stringify(recipe)).digest('hex')
 
 /** What every installation on a machine can share, found again by the recipe that made it. One set-up has it at a time. */
 export class BuildCache implements Disposable {
@@ -40,8 +40,8 @@ export class BuildCache implements Disposable {
     }
   }
 
-  async get(recipe: string[], build: (folder: string, scratch: string) => Promise<unknown>): Promise<string> {
-    const index = join(this.folder, `recipe-${createHash('sha256').update(JSON.stringify(recipe)).digest('hex')}`)
+  async get(recipe: string[], build: Build): Promise<string> {
+    const index = join(this.folder, `recipe-${nameOf(recipe)}`)
     const known = (await readIfPresent(index))?.toString()
     if (known && this.artifacts.has(known)) return known
     const scratch = await mkdtemp(join(this.folder, 'berth-scratch-'))
@@ -49,6 +49,18 @@ export class BuildCache implements Disposable {
       .create((folder) => build(folder, join(scratch, 'root')))
       .finally(() => rm(scratch, { recursive: true, force: true }))
     await replaceFile(index, digest)
+    return digest
+  }
+
+  /** For a recipe that gives other bytes each time: every worker on a bucket gets the first build to arrive there. */
+  async getAgreed(published: PublishedArtifacts | undefined, what: string, recipe: string[], build: Build) {
+    if (!published) return this.get(recipe, build)
+    const digest = await published.agreeOn(nameOf(recipe), async () => {
+      const ours = await this.get(recipe, build)
+      await published.publish(ours, this.artifacts)
+      return ours
+    })
+    if (!this.artifacts.has(digest)) await published.fetch(digest, what, this.artifacts)
     return digest
   }
 

@@ -11,12 +11,13 @@ import { AGENT_IMAGE, firecracker } from '../../runtimes/firecracker/firecracker
 import { GUEST_INIT, GUEST_MODULES } from '../../runtimes/firecracker/guest-init.ts'
 import { jailed } from '../../runtimes/firecracker/jail.ts'
 import { Artifacts, share } from '../../storage/artifacts.ts'
+import { fingerprint } from '../../storage/digest.ts'
 import { readIfPresent, replaceFile } from '../../storage/durable-files.ts'
 import { BootSnapshots } from '../../worker/machine/boot-snapshots.ts'
 import { pinsFor } from '../../worker/machine/compatibility.ts'
 import type { DataFolder } from '../data-folder.ts'
 import { STOP_SIGNALS } from '../shared.ts'
-import { type BuildCache, fingerprint } from './build-cache.ts'
+import type { BuildCache } from './build-cache.ts'
 import { checkBuildTools, checkMachineTools, meet } from './requirements.ts'
 
 export interface FirecrackerOptions {

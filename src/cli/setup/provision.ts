@@ -5,9 +5,13 @@ import { run } from '../../common/run.ts'
 import { BASE_RECIPE, buildBaseImage } from '../../images/base-image.ts'
 import { bootstrap, DEBIAN_SUITE } from '../../images/debian.ts'
 import { Artifacts, share } from '../../storage/artifacts.ts'
+import { Bucket } from '../../storage/bucket.ts'
+import { fingerprint } from '../../storage/digest.ts'
+import { PublishedArtifacts } from '../../storage/published-artifacts.ts'
+import { s3Settings } from '../../storage/s3-settings.ts'
 import type { DataFolder } from '../data-folder.ts'
 import type { Builds, RuntimeName, WorkerConfig } from '../process-config.ts'
-import { BuildCache, fingerprint, removeUnfinished } from './build-cache.ts'
+import { BuildCache, removeUnfinished } from './build-cache.ts'
 import { type FirecrackerOptions, provenFirecracker } from './firecracker.ts'
 import { bundle, systemLibraries } from './programs.ts'
 import { checkBuildTools, meet } from './requirements.ts'
@@ -17,12 +21,21 @@ export const DEFAULT_BOOT_SECONDS = 20
 const OLDEST_GVISOR = 20240729
 
 type Say = (line: string) => void
+type Provided = Pick<WorkerConfig, 'builds' | 'runtimes'>
+
+interface Sources {
+  cache: BuildCache
+  published: PublishedArtifacts | undefined
+  say: Say
+}
 
 export interface ProvisionOptions extends FirecrackerOptions {
   cacheDir: string
   /** Unset, it is Firecracker if a guest boots here. */
   runtime?: RuntimeName
   runsc?: string
+  /** s3://BUCKET[/PREFIX] */
+  store?: string
 }
 
 /** A build from source does not know its release, and is taken on trust. */
@@ -36,12 +49,12 @@ async function requireRecentGvisor(path: string): Promise<void> {
   }
 }
 
-async function gvisor(cache: BuildCache, own: string | undefined, say: Say): Promise<string> {
+async function gvisor({ cache, published, say }: Sources, own: string | undefined): Promise<string> {
   if (own) {
     await requireRecentGvisor(own)
     return cache.get(['runsc', fingerprint(own)], (folder) => copyFile(own, join(folder, 'runsc')))
   }
-  return cache.get(['runsc', DEBIAN_SUITE], async (folder, root) => {
+  return cache.getAgreed(published, 'runtime', ['runsc', DEBIAN_SUITE], async (folder, root) => {
     await meet(checkBuildTools(), say)
     say(`Fetching gVisor from Debian ${DEBIAN_SUITE}`)
     await bootstrap(root, ['--variant=extract', '--include=runsc'], () => {})
@@ -49,22 +62,40 @@ async function gvisor(cache: BuildCache, own: string | undefined, say: Say): Pro
   })
 }
 
-const baseImage = (cache: BuildCache, say: Say) =>
-  cache.get(['base', BASE_RECIPE], async (folder, root) => {
+const baseImage = ({ cache, published, say }: Sources) =>
+  cache.getAgreed(published, 'image', ['base', BASE_RECIPE], async (folder, root) => {
     await meet(checkBuildTools(), say)
     say('Building the base template, once (about a minute)')
     await buildBaseImage(root, folder, (step) => say(`  ${step}`))
   })
 
-/** Builds or finds all that a worker runs, and gives the installation its own links to it. */
-export async function provision(
+/** A listing shows a wrong address, bucket or key before anything is built. */
+async function artifactsIn(store: string): Promise<PublishedArtifacts> {
+  const bucket = new Bucket(s3Settings(store, process.env))
+  await bucket.list('recipes', { limit: 1 })
+  return new PublishedArtifacts(bucket)
+}
+
+/** Gives an installation all that its workers run. What their snapshots will pin goes to the bucket, if there is one. */
+export async function provision(data: DataFolder, options: ProvisionOptions, say: Say): Promise<Provided> {
+  const published = options.store ? await artifactsIn(options.store) : undefined
+  const provided = await install(data, options, published, say)
+  const { image, agent, runtime } = provided.builds
+  for (const digest of [image, agent, runtime]) await published?.publish(digest, new Artifacts(data.artifacts))
+  return provided
+}
+
+/** Builds or finds each artifact, and gives the installation its own links to it. */
+async function install(
   data: DataFolder,
   options: ProvisionOptions,
+  published: Sources['published'],
   say: Say,
-): Promise<Pick<WorkerConfig, 'builds' | 'runtimes'>> {
+): Promise<Provided> {
   const [bridge, agent, sudo] = await Promise.all([bundle('bridge'), bundle('agent'), bundle('sudo')])
   const libraries = systemLibraries()
   using cache = await BuildCache.open(options.cacheDir, say)
+  const sources = { cache, published, say }
   await removeUnfinished(data.artifacts)
   const bun = await cache.get(['bun', Bun.revision], (folder) => copyFile(process.execPath, join(folder, 'bun')))
   const common = {
@@ -76,7 +107,7 @@ export async function provision(
       await writeFile(join(folder, 'agent.js'), agent)
       await writeFile(join(folder, 'sudo.js'), sudo)
     }),
-    image: await baseImage(cache, say),
+    image: await baseImage(sources),
   }
   const artifacts = new Artifacts(data.artifacts)
   const adopt = async (digests: object) => {
@@ -94,7 +125,7 @@ export async function provision(
     return { builds: { ...common, ...machine.builds }, runtimes: named ? [named] : ['firecracker', 'gvisor'] }
   }
   if (machine && named) throw new BerthError('unavailable', `Firecracker cannot run here: ${machine.problem}`)
-  const builds: Builds = { ...common, runtime: await gvisor(cache, options.runsc, say) }
+  const builds: Builds = { ...common, runtime: await gvisor(sources, options.runsc) }
   await adopt(builds)
   say(`Sandboxes run in gVisor${machine ? `, as Firecracker cannot: ${machine.problem}` : ''}`)
   return { builds, runtimes: ['gvisor'] }

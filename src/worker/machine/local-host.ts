@@ -5,6 +5,7 @@ import { BerthError } from '../../common/errors.ts'
 import { MiB } from '../../common/limits.ts'
 import { socketPair } from '../../linux/unix-sockets.ts'
 import type { Runtime } from '../../runtimes/runtime.ts'
+import type { FetchedArtifacts } from '../../storage/fetched-artifacts.ts'
 import type { Pins } from '../../storage/manifest.ts'
 import { type Launch, type Offer, type Resident, shortfall } from '../../wire/cluster-calls.ts'
 import type { Guest, Host } from '../host.ts'
@@ -26,6 +27,7 @@ export interface LocalHostParts extends Omit<GuestParts, 'runtime'> {
   /** The builds that a new guest gets. A restored one gets those that its snapshot pins. */
   builds: { runtime: string; agent: string }
   boots: BootSnapshots
+  fetched?: FetchedArtifacts
 }
 
 const nameOf = ({ sandbox, generation }: Resident) => `${sandbox}.${generation}`
@@ -54,6 +56,7 @@ export class LocalHost implements Host {
     const lack = shortfall(this.offer, needsOf(pins))
     if (lack) throw new BerthError('snapshot_unusable', `this worker cannot restore the snapshot: ${lack}`)
 
+    await this.parts.fetched?.obtain(nameOf(launch), pins)
     const parts = this.#partsFor(pins)
     const { runtime } = parts
     const booted = runtime.dial && !snapshot?.memory && (await boots.get(runtime, pins, resources))
@@ -93,20 +96,24 @@ export class LocalHost implements Host {
     const sandboxes = new Map(wanted.map((resident) => [nameOf(resident), resident.sandbox]))
     const guests = new Map<string, Guest>()
     await this.parts.boots.tidy()
+    const pins = new Map<string, Pins>()
     for (const name of await readdir(this.parts.folder)) {
       const folder = join(this.parts.folder, name)
       const [sandbox, note] = [sandboxes.get(name), await readNote(folder)]
       if (!sandbox || !note?.guest) await removeGuestFolder(folder)
       else {
         await removePartialSaves(folder)
+        pins.set(name, note.guest.pins)
         guests.set(sandbox, new LocalGuest({ ...note, guest: note.guest }, this.#partsFor(note.guest.pins)))
       }
     }
+    await this.parts.fetched?.adopt(pins)
     return guests
   }
 
-  destroy(resident: Resident): Promise<void> {
-    return removeGuestFolder(join(this.parts.folder, nameOf(resident)))
+  async destroy(resident: Resident): Promise<void> {
+    await removeGuestFolder(join(this.parts.folder, nameOf(resident)))
+    await this.parts.fetched?.release(nameOf(resident))
   }
 
   #partsFor(pins: Pins): GuestParts {
