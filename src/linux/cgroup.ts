@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs'
 import { writeFile } from 'node:fs/promises'
-import { dirname, join } from 'node:path'
+import { basename, dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { hasCode } from '../common/errors.ts'
 import { signal } from './spawn.ts'
@@ -8,14 +8,22 @@ import { signal } from './spawn.ts'
 const ROOT = '/sys/fs/cgroup'
 const V1_CONTROLLERS = ['memory', 'cpu', 'cpuacct', 'pids', 'freezer']
 const V2_CONTROLLERS = ['memory', 'cpu', 'pids']
+/** The container's entry point and the systemd unit start Berth in a leaf of this name, and leave its parent to it. */
+const OWN_LEAF = 'berth.main'
 const CPU_PERIOD_US = 100_000
 const SIGKILL = 9
 
 const isV2 = () => existsSync(join(ROOT, 'cgroup.controllers'))
 
+/** Version 2 takes no children with limits where there are processes, so without a delegated cgroup this is the top. */
+function v2Parent(): string {
+  const own = /^0::(.*)$/m.exec(readFileSync('/proc/self/cgroup', 'utf8'))?.[1] ?? '/'
+  return basename(own) === OWN_LEAF ? dirname(own) : '/'
+}
+
 export function missingControllers(): string[] {
   if (!isV2()) return V1_CONTROLLERS.filter((name) => !existsSync(join(ROOT, name, 'cgroup.procs')))
-  const present = readFileSync(join(ROOT, 'cgroup.controllers'), 'utf8').split(/\s+/)
+  const present = readFileSync(join(ROOT, v2Parent(), 'cgroup.controllers'), 'utf8').split(/\s+/)
   return V2_CONTROLLERS.filter((name) => !present.includes(name))
 }
 
@@ -28,11 +36,12 @@ export interface CgroupLocation {
   folders: Record<string, string>
 }
 
-/** In version 1 it lies under this process's own, whose limits still hold. Version 2 allows that only at the top. */
+/** Where it can, it lies under this process's pod or service, whose limits still hold and with which it ends. */
 export function locateCgroup(name: string): CgroupLocation {
   if (isV2()) {
-    const folders = Object.fromEntries(V1_CONTROLLERS.map((controller) => [controller, join(ROOT, name)]))
-    return { version: 2, path: `/${name}`, folders }
+    const path = join(v2Parent(), name)
+    const folders = Object.fromEntries(V1_CONTROLLERS.map((controller) => [controller, join(ROOT, path)]))
+    return { version: 2, path, folders }
   }
   const folders: Record<string, string> = {}
   for (const line of readFileSync('/proc/self/cgroup', 'utf8').trim().split('\n')) {
