@@ -1,3 +1,4 @@
+import { X509Certificate } from 'node:crypto'
 import { once } from 'node:events'
 import { rmSync } from 'node:fs'
 import * as net from 'node:net'
@@ -17,6 +18,8 @@ import { SocketLink } from './socket-link.ts'
 export const CONTROL_UID = 1_899_999_999
 export const CONTROL_ADDRESS = 'unix:control.sock'
 const HANDSHAKE_MS = 5 * SECOND
+export const JOIN_MS = 20 * SECOND
+const STRANGERS_AT_ONCE = 256
 
 /** In PEM. */
 export interface KeyPair {
@@ -26,22 +29,46 @@ export interface KeyPair {
 
 export type TlsCredentials = KeyPair & { ca: string }
 
-export type PeerName = { role: 'control' } | { role: 'worker'; worker: WorkerId }
+export type PeerName = { role: 'control' } | { role: 'worker'; worker: WorkerId; podUid?: string }
 
 /** The name in a peer's certificate. */
 export const certificateName = (peer: PeerName) =>
   peer.role === 'control' ? 'control.berth' : `${peer.worker}.worker.berth`
+
+/** A pod's certificate also names its UID. */
+export const certificateNames = (peer: PeerName) => [
+  certificateName(peer),
+  ...(peer.role === 'worker' && peer.podUid ? [`${peer.podUid}.pod.berth`] : []),
+]
+
+export function hostAndPort(address: string): { host: string; port: number } {
+  const url = URL.parse(address)
+  if (url?.protocol !== 'tls:' || !url.port) throw new BerthError('invalid_argument', `${address} is not HOST:PORT`)
+  return { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port) }
+}
+
+/** Serves a TLS client that has no certificate. `shown` is the one that this end presented to it. */
+export type ServeStranger = (link: Link, shown: Uint8Array) => void
 
 /**
  * Authenticated links between the control process and workers. `unix:NAME` is a socket on this machine, where the
  * kernel vouches for the peer's uid; `tls://HOST:PORT` is mutual TLS 1.3, where its certificate gives its name.
  */
 export class ClusterNetwork {
+  readonly #servers: tls.Server[] = []
+  #strangers = 0
+
   constructor(
     private readonly self: Hello,
-    private readonly sockets: SocketFolder,
-    private readonly credentials?: TlsCredentials,
+    private readonly sockets: SocketFolder | undefined,
+    private credentials?: TlsCredentials,
   ) {}
+
+  /** For new connections. Those that are open stay. */
+  renew(credentials: TlsCredentials): void {
+    this.credentials = credentials
+    for (const server of this.#servers) server.setSecureContext(this.#tls())
+  }
 
   async dial(address: string, expected: PeerName): Promise<SocketLink> {
     const name = certificateName(expected)
@@ -59,7 +86,7 @@ export class ClusterNetwork {
   }
 
   /** Returns the address in full: a port of 0 becomes the one that was taken. */
-  async listen(address: string, accept: (link: Link, peer: Hello) => void): Promise<string> {
+  async listen(address: string, accept: (link: Link, peer: Hello) => void, stranger?: ServeStranger): Promise<string> {
     const target = this.#locate(address)
     const greet = (socket: net.Socket) => {
       const link = new SocketLink(socket)
@@ -74,7 +101,11 @@ export class ClusterNetwork {
       await once(server, 'listening')
       return address
     }
-    const server = tls.createServer({ ...this.#tls(), requestCert: true, handshakeTimeout: HANDSHAKE_MS }, greet)
+    const options = { ...this.#tls(), requestCert: true, rejectUnauthorized: !stranger, handshakeTimeout: HANDSHAKE_MS }
+    const server = tls.createServer(options, (socket) =>
+      stranger && !socket.authorized ? this.#hear(socket, stranger) : greet(socket),
+    )
+    this.#servers.push(server)
     await once(server.on('tlsClientError', ignore).listen(target), 'listening').catch((error) => {
       const why = hasCode(error, 'EADDRINUSE') ? 'the port is in use' : messageOf(error)
       throw new BerthError('unavailable', `cannot listen at ${address}: ${why}`)
@@ -84,10 +115,18 @@ export class ClusterNetwork {
 
   #locate(address: string): { path: string } | { host: string; port: number } {
     const name = /^unix:([\w.-]+)$/.exec(address)?.[1]
-    if (name) return { path: this.sockets.pathOf(name) }
-    const url = URL.parse(address)
-    if (url?.protocol !== 'tls:' || !url.port) throw new BerthError('invalid_argument', `${address} is not HOST:PORT`)
-    return { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port) }
+    return name && this.sockets ? { path: this.sockets.pathOf(name) } : hostAndPort(address)
+  }
+
+  #hear(socket: tls.TLSSocket, serve: ServeStranger): void {
+    const link = new SocketLink(socket)
+    const deadline = setTimeout(() => link.close(new Error('it took too long')), JOIN_MS)
+    socket.on('close', () => {
+      clearTimeout(deadline)
+      this.#strangers--
+    })
+    if (++this.#strangers > STRANGERS_AT_ONCE) link.close(new Error('too many are joining'))
+    else serve(link, new X509Certificate(this.#tls().cert).raw)
   }
 
   #tls() {
@@ -116,7 +155,8 @@ export class ClusterNetwork {
 
 function bearsOut(socket: net.Socket, peer: Hello): boolean {
   if (socket instanceof tls.TLSSocket) {
-    return socket.authorized && socket.getPeerCertificate().subjectaltname === `DNS:${certificateName(peer)}`
+    const names = certificateNames(peer).map((name) => `DNS:${name}`)
+    return socket.authorized && socket.getPeerCertificate().subjectaltname === names.join(', ')
   }
   return peerCredentials(socket).uid === (peer.role === 'control' ? CONTROL_UID : 0)
 }

@@ -11,6 +11,9 @@ import { BUN_FLAGS } from '../wire/guest-layout.ts'
 // A child gets its settings as one argument, and as lines on stdin those that are secret, large or can change.
 // It answers with one line on stdout, and ends when its stdin does.
 
+/** The exit code of a child that must not be started again. */
+export const FOR_GOOD = 78
+
 type Greeting<Ready> = { ready: Ready } | { error: string }
 
 /** The child's side: starts it, and reports how that went. */
@@ -36,6 +39,9 @@ export async function runAsChild<Config, Secrets>(
 
 type Running<Ready> = { process: ChildProcess; ready: Ready; exit: Promise<number | null> }
 
+/** Nothing else of the environment reaches a child, and no secret. */
+const INHERITED = /^(PATH|KUBERNETES_SERVICE_(HOST|PORT))$/
+
 interface Spec {
   name: string
   program: 'control' | 'worker'
@@ -43,7 +49,7 @@ interface Spec {
   secrets: object
   /** A command that execs its arguments. */
   wrapper?: string[]
-  pidFolder: string
+  pidFolder?: string
   say(line: string): void
 }
 
@@ -51,10 +57,16 @@ interface Spec {
 export class Child<Ready> {
   #running: Promise<Running<Ready>>
   #stopping = false
+  readonly #gaveUp = Promise.withResolvers<void>()
 
   constructor(private readonly spec: Spec) {
     this.#running = this.#start()
-    this.#running.catch(() => rmSync(this.#pidFile, { force: true }))
+    this.#running.catch(() => this.#notePid(undefined))
+  }
+
+  /** Settles if it ends for good. */
+  get gaveUp(): Promise<void> {
+    return this.#gaveUp.promise
   }
 
   /** Fails if the first start does. */
@@ -64,7 +76,7 @@ export class Child<Ready> {
 
   /** For this run and any later one. */
   async changeSecrets(secrets: object): Promise<void> {
-    this.spec.secrets = secrets
+    this.spec.secrets = { ...this.spec.secrets, ...secrets }
     ;(await this.#running.catch(() => undefined))?.process.stdin?.write(`${JSON.stringify(secrets)}\n`)
   }
 
@@ -75,12 +87,15 @@ export class Child<Ready> {
     if (how === 'SIGTERM') running?.process.kill(how)
     else running?.process.stdin?.end()
     const code = (await running?.exit) ?? null
-    rmSync(this.#pidFile, { force: true })
+    this.#notePid(undefined)
     return code
   }
 
-  get #pidFile(): string {
-    return join(this.spec.pidFolder, `${this.spec.name}.pid`)
+  #notePid(pid: number | undefined): void {
+    const { pidFolder, name } = this.spec
+    if (!pidFolder) return
+    if (pid) writeFileSync(join(pidFolder, `${name}.pid`), `${pid}\n`)
+    else rmSync(join(pidFolder, `${name}.pid`), { force: true })
   }
 
   async #start(): Promise<Running<Ready>> {
@@ -91,7 +106,7 @@ export class Child<Ready> {
     const child = spawn(command, args, {
       stdio: ['pipe', 'pipe', 'inherit'],
       detached: true,
-      env: { PATH: process.env.PATH },
+      env: Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))),
       cwd: '/',
     })
     child.stdin.on('error', () => {}).write(`${JSON.stringify(this.spec.secrets)}\n`)
@@ -99,7 +114,7 @@ export class Child<Ready> {
     const line = once(createInterface({ input: child.stdout }), 'line').then(
       ([text]) => JSON.parse(text) as Greeting<Ready>,
     )
-    writeFileSync(this.#pidFile, `${child.pid}\n`)
+    this.#notePid(child.pid)
     const greeting = await Promise.race([
       line,
       once(child, 'close').then(() => ({ error: `${name} ended as it started` })),
@@ -108,7 +123,7 @@ export class Child<Ready> {
       await exit
       throw new BerthError('unavailable', greeting.error)
     }
-    void exit.then(() => this.#restart())
+    void exit.then((code) => (code === FOR_GOOD ? this.#gaveUp.resolve() : this.#restart()))
     return { process: child, ready: greeting.ready, exit }
   }
 

@@ -7,6 +7,7 @@ import { BerthError, messageOf } from '../common/errors.ts'
 import { readIfPresent, replaceFile } from '../storage/durable-files.ts'
 
 export const DEFAULT_DATA_FOLDER = '/var/lib/berth'
+export const API_KEY = /^e2b_[0-9a-f]{40}$/
 
 /** Where everything of one installation lives. */
 export class DataFolder {
@@ -45,10 +46,6 @@ export class DataFolder {
     return join(this.root, 'workers', name)
   }
 
-  workerCredentials(name: string): string {
-    return join(this.worker(name), 'tls.json')
-  }
-
   prepare(): void {
     try {
       for (const folder of [this.control, this.sockets, this.artifacts, this.snapshots, this.run, this.worker('')]) {
@@ -67,7 +64,7 @@ export class DataFolder {
     const bytes = await readIfPresent(this.envFile)
     if (!bytes) return undefined
     const { E2B_API_URL: url, E2B_API_KEY: apiKey = '' } = parseEnv(new TextDecoder().decode(bytes))
-    if (/^e2b_[0-9a-f]{40}$/.test(apiKey)) return { url, apiKey }
+    if (API_KEY.test(apiKey)) return { url, apiKey }
     throw new BerthError(
       'invalid_argument',
       `${this.envFile} has no E2B_API_KEY of the form e2b_ and 40 hex digits; mend it, or delete the file to get a new key`,

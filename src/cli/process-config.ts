@@ -1,29 +1,7 @@
-import type { KeyPair } from '../channels/cluster-network.ts'
 import type { S3Settings } from '../storage/s3-settings.ts'
-import type { Resources } from '../wire/cluster-calls.ts'
 import type { LogLevel } from './logger.ts'
 
-// What the command line tells the processes that it starts.
-
-export interface ControlConfig {
-  dataDir: string
-  host: string
-  port: number
-  publicUrl?: string
-  /** Where workers on other hosts or networks join, as HOST:PORT. */
-  clusterListen?: string
-  leaseMs: number
-  /** How many workers to hear from before reporting health. */
-  localWorkers: number
-  privatePorts?: boolean
-  logLevel: LogLevel
-  operatorKeyHash: string
-  base: { image: string; resources: Resources }
-}
-
-export interface ControlSecrets {
-  tls?: KeyPair
-}
+// What the command line tells the workers that it starts.
 
 /** Artifacts, by digest. */
 export interface Builds {
@@ -48,11 +26,14 @@ export interface WorkerConfig {
   storeCacheBytes: number
   /** The closed ranges that the operator has opened, and the servers that look names up. */
   egress: { opened: string[]; dnsServers: string[] }
-  /** For a worker that joins over TLS: the two addresses, as HOST:PORT. */
-  network?: { control: string; listen: string }
+  statusListen?: string
+  /** Under `berth up` it is given the cluster's ID. Otherwise it joins over TLS: addresses are HOST:PORT. */
+  membership: { cluster: string } | { control: string[]; listen: string; serviceAccountToken?: string }
 }
 
 export interface WorkerSecrets {
+  joinToken?: string
+  trustKey?: string
   upstreamProxy?: string
   trustedRoots: string[]
   /** Without one, the store is the data folder. */

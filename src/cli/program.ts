@@ -1,11 +1,13 @@
+import { hostname } from 'node:os'
 import { resolve } from 'node:path'
-import { Command, InvalidArgumentError, Option } from 'commander'
+import { Argument, Command, InvalidArgumentError, Option } from 'commander'
 import { parseRange } from '../common/address-ranges.ts'
 import { WorkerId } from '../identity/execution.ts'
+import { runControl } from './control.ts'
 import { DEFAULT_DATA_FOLDER } from './data-folder.ts'
 import { doctor } from './doctor.ts'
 import { LOG_LEVELS } from './logger.ts'
-import { enrol, runRemoteWorker } from './remote-worker.ts'
+import { runRemoteWorker } from './remote-worker.ts'
 import { DEFAULT_BOOT_SECONDS, DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
 import { up } from './up.ts'
 import { MAX_SLOTS } from './worker-child.ts'
@@ -26,6 +28,11 @@ const address = matching(
   (text) => /^[\w.:[\]-]+:\d+$/.test(text) && URL.canParse(`tls://${text}`),
   'It must be HOST:PORT.',
 )
+const reachable = matching(
+  (text) => !/^(0\.0\.0\.0|\[::\]):/.test(address(text)),
+  'It must be an address that other machines can dial.',
+)
+const serviceAccount = matching((text) => /^[a-z0-9-]+:[a-z0-9.-]+$/.test(text), 'It must be NAMESPACE:NAME.')
 const host = (text: string) => text.replace(/^\[(.*)\]$/, '$1')
 const origin = matching(
   (text) => /^https?:\/\/[\w.:[\]-]+\/?$/.test(text) && URL.canParse(text),
@@ -120,42 +127,64 @@ const withWorkerSetup = (command: Command) =>
     )
     .option('--upstream-ca <file>', 'also trust these CAs for the hosts that get credentials', path)
 
+const clusterListen = () =>
+  new Option('--cluster-listen <host:port>', 'where workers join, with BERTH_JOIN_TOKEN').argParser(address)
+const statusListen = () =>
+  new Option('--status-listen <host:port>', 'serve /health, /live and /metrics here, with no key').argParser(address)
+
+const withControlSetup = (command: Command) =>
+  command
+    .option('--port <port>', 'the HTTP port; 0 takes a free one', between(0, 65_535), 7480)
+    .option('--host <address>', 'the address to listen on', host, '127.0.0.1')
+    .option('--tls-cert <file>', 'serve TLS and HTTP/2 with this certificate; it is reloaded when it changes', path)
+    .option('--tls-key <file>', "the certificate's key", path)
+    .option('--private-ports', "make every sandbox's ports need its traffic token")
+    .option('--behind-proxy', 'allow a non-loopback address, as a proxy in front adds TLS')
+    .option('--public-url <url>', 'the address that clients use', origin)
+    .option(
+      '--lease-seconds <seconds>',
+      "how long a worker's sandboxes run without word from the control plane",
+      between(2, 3600),
+      30,
+    )
+    .option('--cpus <count>', "each new sandbox's CPUs", between(1, 1024), 2)
+    .option('--memory-mib <size>', "each new sandbox's memory", between(256, 2 ** 24), 1024)
+    .option('--disk-mib <size>', "each new sandbox's writable disk", between(16, 2 ** 24), 10_240)
+    .option('--worker-account <namespace:name>', 'let pods of this service account join', serviceAccount)
+    .option('--certificate-seconds <seconds>', "how long a worker's certificate lasts", between(3, 30 * 86_400), 86_400)
+    .addOption(statusListen())
+
+/** A name that no other machine has, as far as that can be guessed. */
+const MACHINE_NAME = hostname()
+  .toLowerCase()
+  .replaceAll(/[^a-z0-9]+/g, '-')
+  .replace(/^-/, '')
+  .slice(0, 63)
+
 export const program = new Command('berth')
   .description('Self-hosted sandboxes for AI agents')
   .showSuggestionAfterError()
 
-withWorkerSetup(program.command('up').description('set up what is missing, and serve'))
-  .option('--port <port>', 'the HTTP port; 0 takes a free one', between(0, 65_535), 7480)
-  .option('--host <address>', 'the address to listen on', host, '127.0.0.1')
-  .option('--tls-cert <file>', 'serve TLS and HTTP/2 with this certificate; it is reloaded when it changes', path)
-  .option('--tls-key <file>', "the certificate's key", path)
-  .option('--private-ports', "make every sandbox's ports need its traffic token")
-  .option('--behind-proxy', 'allow a non-loopback address, as a proxy in front adds TLS')
-  .option('--public-url <url>', 'the address that clients use', origin)
+withControlSetup(withWorkerSetup(program.command('up').description('set up what is missing, and serve')))
   .option('--workers <count>', 'how many workers to run', between(0, 64), 2)
-  .option('--cluster-listen <host:port>', 'accept further workers here, over mutual TLS', address)
-  .option(
-    '--lease-seconds <seconds>',
-    "how long a worker's sandboxes run without word from the control plane",
-    between(2, 3600),
-    30,
-  )
-  .option('--cpus <count>', "each new sandbox's CPUs", between(1, 1024), 2)
-  .option('--memory-mib <size>', "each new sandbox's memory", between(256, 2 ** 24), 1024)
-  .option('--disk-mib <size>', "each new sandbox's writable disk", between(16, 2 ** 24), 10_240)
+  .addOption(clusterListen())
   .action(up)
 
 withRuntimeChoice(program.command('doctor').description('say what this machine lacks')).action(doctor)
 
-program
-  .command('enrol')
-  .description('give a worker its certificate')
-  .argument('<name>', "the worker's name", workerName)
-  .addOption(dataDir())
-  .action(enrol)
+withControlSetup(program.command('control').description('run one replica of the control plane, on PostgreSQL'))
+  .option('--name <name>', 'its name among the replicas', workerName, MACHINE_NAME)
+  .addOption(clusterListen().makeOptionMandatory())
+  .addOption(logLevel())
+  .option('--drain-seconds <seconds>', 'how long requests have to finish when it stops', between(0, 86_400), 20)
+  .addHelpText('after', '\nIt needs BERTH_DATABASE_URL, BERTH_MASTER_KEY, BERTH_OPERATOR_KEY and BERTH_JOIN_TOKEN.')
+  .action(runControl)
 
 withWorkerSetup(program.command('worker').description('run a worker that joins over mutual TLS'))
-  .argument('<name>', "the worker's name", workerName)
-  .requiredOption('--control <host:port>', "the server's --cluster-listen address", address)
-  .requiredOption('--listen <host:port>', 'where the server can reach this worker', address)
+  .addArgument(new Argument('[name]', "the worker's name").argParser(workerName).default(MACHINE_NAME))
+  .requiredOption('--control <host:port>', "a replica's --cluster-listen address (repeatable)", repeatable(address))
+  .requiredOption('--listen <host:port>', 'where the replicas can reach this worker', reachable)
+  .option('--service-account-token <file>', 'join as a pod, with this token and BERTH_TRUST_KEY', path)
+  .addOption(statusListen())
+  .addHelpText('after', '\nIt needs BERTH_JOIN_TOKEN, unless it is a pod.')
   .action(runRemoteWorker)

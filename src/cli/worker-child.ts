@@ -30,7 +30,11 @@ export const MAX_SLOTS = 10_000
 export function startWorkerChild(
   data: DataFolder,
   options: WorkerSetup,
-  { count, ...own }: Pick<WorkerConfig, 'name' | 'builds' | 'runtimes' | 'network'> & { count: number },
+  {
+    count,
+    ...own
+  }: Pick<WorkerConfig, 'name' | 'builds' | 'runtimes' | 'membership' | 'statusListen'> & { count: number },
+  joining: Pick<WorkerSecrets, 'joinToken' | 'trustKey'> = {},
 ): Child<null> {
   const slots = options.slots ?? Math.min(Math.ceil(totalmem() / TYPICAL_SANDBOX / count), MAX_SLOTS)
   const egress = { opened: options.egressOpen ?? [], dnsServers: options.dnsServer ?? [] }
@@ -46,6 +50,6 @@ export function startWorkerChild(
   const extraRoots = options.upstreamCa ? [readFileSync(options.upstreamCa, 'utf8')] : []
   const trustedRoots = [...new Set([...getCACertificates('bundled'), ...getCACertificates('system'), ...extraRoots])]
   const bucket = options.store ? s3Settings(options.store, process.env) : undefined
-  const secrets: WorkerSecrets = { upstreamProxy: options.upstreamProxy, trustedRoots, bucket }
+  const secrets: WorkerSecrets = { ...joining, upstreamProxy: options.upstreamProxy, trustedRoots, bucket }
   return new Child({ name: own.name, program: 'worker', config, secrets, pidFolder: data.run, say })
 }

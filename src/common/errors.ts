@@ -54,6 +54,13 @@ export class BerthError extends Error {
 export const retryHeaders = ({ code }: BerthError): Record<string, string> =>
   errorCodes[code].http === 503 || code === 'rate_limited' ? { 'retry-after': '1' } : {}
 
+/** Something that Berth depends on is out of reach. That is no answer, and whoever can wait should. */
+export class Outage extends BerthError {
+  constructor(message: string) {
+    super('unavailable', message)
+  }
+}
+
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error))
 
 export const toBerthError = (error: unknown): BerthError =>

@@ -12,6 +12,10 @@ export class KeyedQueue<Key> {
     return result
   }
 
+  get isEmpty(): boolean {
+    return this.#tails.size === 0
+  }
+
   isBusy(key: Key): boolean {
     return this.#tails.has(key)
   }

@@ -1,18 +1,20 @@
-import { type Cancel, type Clock, every } from '../common/clock.ts'
+import type { Cancel, Clock } from '../common/clock.ts'
 import { hasCode, messageOf } from '../common/errors.ts'
 import { inParallel } from '../common/in-parallel.ts'
-import { limits, MINUTE, SECOND } from '../common/limits.ts'
+import { HOUR, limits, MINUTE, SECOND } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
 import type { SandboxId, WorkerId } from '../identity/execution.ts'
+import { startChore } from './chores.ts'
 import type { Fleet } from './fleet.ts'
 import type { Lifecycle } from './lifecycle/lifecycle.ts'
+import type { Replicas } from './replicas.ts'
 import type { Snapshots } from './snapshots.ts'
 import { sandboxIds } from './store/sandboxes.ts'
 import type { Database } from './store/schema.ts'
 import type { Timeline } from './timeline.ts'
 
 const EXPIRE_EVERY = 250
-const SWEEP_EVERY = 2 * SECOND
+const FINISH_EVERY = 2 * SECOND
 /** A pause on timeout that fails is tried again, and never turns into a kill. A costly failure waits longer. */
 const RETRY_AFTER = 10 * SECOND
 const REST_PER_EFFORT = 20
@@ -24,6 +26,9 @@ interface Dependencies {
   snapshots: Snapshots
   fleet: Fleet
   timeline: Timeline
+  replicas: Pick<Replicas, 'isAlive'>
+  /** Listing a bucket costs more than listing a folder. */
+  sweepMs: number
   clock: Clock
   log: Log
 }
@@ -36,25 +41,29 @@ export class Caretaker {
   constructor(private readonly deps: Dependencies) {}
 
   start(): Cancel {
-    const { db, lifecycle, snapshots, timeline, clock, log } = this.deps
-    const chore = (name: string, ms: number, run: () => Promise<unknown>) =>
-      every(clock, ms, () => run().catch((err) => hasCode(err, 'no_answer') || log.error({ err }, `could not ${name}`)))
+    const { db, lifecycle, snapshots, timeline, replicas, sweepMs, clock } = this.deps
+    const chore = (name: string, ms: number, run: () => Promise<unknown>) => startChore(this.deps, name, ms, run)
     const chores = [
       chore('act on timeouts', EXPIRE_EVERY, async () => {
-        for (const id of await sandboxIds(db, { phases: ['running', 'lost'], endsBefore: clock.now() })) {
+        for (const id of await sandboxIds(db, { phases: ['running', 'lost'], endsBefore: Math.floor(clock.now()) })) {
           this.#attend(id, () => lifecycle.expire(id))
         }
       }),
-      chore('finish operations', SWEEP_EVERY, async () => {
+      chore('finish operations', FINISH_EVERY, async () => {
         for (const id of await sandboxIds(db, { phases: ['starting', 'activating', 'saving'] })) {
           this.#attend(id, () => lifecycle.tend(id))
         }
       }),
-      chore('remove unused snapshots', SWEEP_EVERY, () => snapshots.sweep()),
+      chore('remove unused snapshots', sweepMs, async () => {
+        await snapshots.releaseHolds((owner) => replicas.isAlive(owner))
+        await snapshots.sweep()
+      }),
+      chore("remove forgotten sandboxes' generations", HOUR, () => snapshots.sweepGenerations()),
       chore('write timelines', SECOND, () => timeline.flush()),
-      chore('forget ended sandboxes', MINUTE, () => {
-        const cutoff = clock.now() - limits.endedSandboxKept
-        return db.deleteFrom('sandboxes').where('phase', '=', 'ended').where('ends_at', '<', cutoff).execute()
+      chore('forget ended sandboxes', MINUTE, async () => {
+        const cutoff = Math.round(clock.now() - limits.endedSandboxKept)
+        await db.deleteFrom('replicas').where('alive_until', '<', cutoff).execute()
+        await db.deleteFrom('sandboxes').where('phase', '=', 'ended').where('ends_at', '<', cutoff).execute()
       }),
     ]
     return () => {

@@ -1,6 +1,7 @@
 import 'reflect-metadata'
 import * as x509 from '@peculiar/x509'
-import { certificateName, type PeerName, type TlsCredentials } from '../channels/cluster-network.ts'
+import { certificateNames, type PeerName, type TlsCredentials } from '../channels/cluster-network.ts'
+import { generatePeerKey } from '../channels/peer-keys.ts'
 import { HOUR } from '../common/limits.ts'
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' }
@@ -18,13 +19,6 @@ const newKeys = () => crypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verif
 const privatePem = async (key: CryptoKey) =>
   x509.PemConverter.encode(await crypto.subtle.exportKey('pkcs8', key), 'PRIVATE KEY')
 
-/** A new key pair: the private half in PEM, and the public half as base64 SPKI, to be certified. */
-export async function generatePeerKey(): Promise<{ key: string; publicKey: string }> {
-  const { privateKey, publicKey } = await newKeys()
-  const spki = await crypto.subtle.exportKey('spki', publicKey)
-  return { key: await privatePem(privateKey), publicKey: Buffer.from(spki).toString('base64') }
-}
-
 export async function generateAuthority(name = 'Berth cluster'): Promise<AuthorityKeys> {
   const keys = await newKeys()
   const certificate = await x509.X509CertificateGenerator.createSelfSigned({
@@ -41,7 +35,7 @@ export async function generateAuthority(name = 'Berth cluster'): Promise<Authori
   return { cert: certificate.toString('pem'), key: await privatePem(keys.privateKey) }
 }
 
-async function issue(authority: AuthorityKeys, name: string, publicKey: string, lifeMs: number): Promise<string> {
+async function issue(authority: AuthorityKeys, names: string[], publicKey: string, lifeMs: number): Promise<string> {
   const issuer = new x509.X509Certificate(authority.cert)
   const secret = x509.PemConverter.decodeFirst(authority.key)
   const certificate = await x509.X509CertificateGenerator.create({
@@ -52,7 +46,7 @@ async function issue(authority: AuthorityKeys, name: string, publicKey: string, 
     signingKey: await crypto.subtle.importKey('pkcs8', secret, ALGORITHM, false, ['sign']),
     publicKey: new x509.PublicKey(publicKey),
     extensions: [
-      new x509.SubjectAlternativeNameExtension([{ type: 'dns', value: name }]),
+      new x509.SubjectAlternativeNameExtension(names.map((value) => ({ type: 'dns', value }))),
       new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth, x509.ExtendedKeyUsage.clientAuth]),
       await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
     ],
@@ -60,17 +54,18 @@ async function issue(authority: AuthorityKeys, name: string, publicKey: string, 
   return certificate.toString('pem')
 }
 
-/** Vouches, for a year, that the holder of this public key is that peer. */
+/** Vouches that the holder of this public key is that peer. */
 export async function certify(
   authority: AuthorityKeys,
   peer: PeerName,
   publicKey: string,
+  lifeMs: number,
 ): Promise<Omit<TlsCredentials, 'key'>> {
-  return { ca: authority.cert, cert: await issue(authority, certificateName(peer), publicKey, YEAR) }
+  return { ca: authority.cert, cert: await issue(authority, certificateNames(peer), publicKey, lifeMs) }
 }
 
 /** A new key, and a short-lived certificate for one host name. */
 export async function certifyHost(authority: AuthorityKeys, host: string): Promise<{ cert: string; key: string }> {
-  const { key, publicKey } = await generatePeerKey()
-  return { key, cert: await issue(authority, host, publicKey, HOST_CERTIFICATE_LIFE) }
+  const { key, publicKey } = generatePeerKey()
+  return { key, cert: await issue(authority, [host], publicKey, HOST_CERTIFICATE_LIFE) }
 }

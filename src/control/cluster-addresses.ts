@@ -12,26 +12,30 @@ type Cluster = NonNullable<LeaseGrant['cluster']>
 
 /** The addresses of every machine that Berth runs on. */
 export class ClusterAddresses {
-  #last: { at: number; cluster: Cluster } | undefined
+  #last: { at: number; cluster: Promise<Cluster> } | undefined
 
   constructor(
     private readonly db: Database,
     private readonly clock: Clock,
-    private readonly own: () => string[],
   ) {}
 
   /** Undefined if that digest is still theirs. */
   async changedFrom(digest: string): Promise<Cluster | undefined> {
     const at = this.clock.uptime()
-    if (!this.#last || at - this.#last.at > REUSED_FOR) this.#last = { at, cluster: await this.#read() }
-    return this.#last.cluster.digest === digest ? undefined : this.#last.cluster
+    if (!this.#last || at - this.#last.at > REUSED_FOR) this.#last = { at, cluster: this.#read() }
+    const cluster = await this.#last.cluster
+    return cluster.digest === digest ? undefined : cluster
   }
 
   async #read(): Promise<Cluster> {
     const since = Math.round(this.clock.now() - KEPT_AFTER_LEASE)
-    const rows = await this.db.selectFrom('workers').select('machine_json').where('lease_ends', '>', since).execute()
-    const workers = rows.flatMap(({ machine_json }) => JSON.parse(machine_json) as string[])
-    const addresses = [...new Set([...this.own(), ...workers])].sort()
+    const rows = await this.db
+      .selectFrom('workers')
+      .select('machine_json')
+      .where('lease_ends', '>', since)
+      .union(this.db.selectFrom('replicas').select('machine_json').where('alive_until', '>', since))
+      .execute()
+    const addresses = [...new Set(rows.flatMap(({ machine_json }) => JSON.parse(machine_json) as string[]))].sort()
     return { addresses, digest: createHash('sha256').update(addresses.join()).digest('base64') }
   }
 }

@@ -1,8 +1,8 @@
 import type { Clock } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
 import type { Log } from '../common/log.ts'
-import type { EdgeIdentity, WorkerId } from '../identity/execution.ts'
-import { type ControlService, controlCalls } from '../wire/cluster-calls.ts'
+import { type EdgeIdentity, substrateOf, type WorkerId } from '../identity/execution.ts'
+import { type ControlService, controlCalls, type Renewal, type Resources } from '../wire/cluster-calls.ts'
 import { serve } from '../wire/contract.ts'
 import type { Link } from '../wire/link.ts'
 import type { DialWorker } from '../wire/link-pool.ts'
@@ -12,13 +12,16 @@ import { Authority } from './authority.ts'
 import { Caretaker } from './caretaker.ts'
 import { ClusterAddresses } from './cluster-addresses.ts'
 import { Fleet } from './fleet.ts'
+import type { Keyring } from './keyring.ts'
 import { Ledger } from './lifecycle/ledger.ts'
 import { Lifecycle } from './lifecycle/lifecycle.ts'
 import { type GuestAuthority, Networks } from './networks.ts'
+import { ownerName, type Replicas } from './replicas.ts'
 import { RequestRates } from './request-rates.ts'
 import type { Signer } from './signer.ts'
 import { Snapshots } from './snapshots.ts'
 import type { Database } from './store/schema.ts'
+import { settleSetting } from './store/settings.ts'
 import { Templates } from './templates.ts'
 import { Timeline } from './timeline.ts'
 import { Vault } from './vault.ts'
@@ -31,36 +34,57 @@ export interface ControlParts {
   privatePorts?: boolean
   leaseMs: number
   dialWorker: DialWorker
-  ownAddresses(): string[]
+  replicas: Pick<Replicas, 'isAlive'>
+  keyring: Pick<Keyring, 'surpass'>
+  /** The size of a sandbox made from `base`. */
+  baseResources: Resources
+  sweepMs: number
   newId(): string
   clock: Clock
   log: Log
 }
+
+type WorkerPeer = { worker: WorkerId; podUid?: string }
 
 export type ControlPlane = ReturnType<typeof createControlPlane>
 
 export function createControlPlane(parts: ControlParts) {
   const { db, signer, leaseMs, newId, clock } = parts
   const fleet = new Fleet(db, clock, leaseMs, parts.dialWorker)
-  const ledger = new Ledger(db, clock)
+  const ledger = new Ledger(db, clock, ownerName(parts.edge))
   const vault = new Vault(db, signer, clock, newId)
   const networks = new Networks(db, signer, vault, parts.guestAuthority, clock)
-  const lifecycle = new Lifecycle(db, ledger, fleet, clock, newId, networks)
+  const lifecycle = new Lifecycle(db, ledger, fleet, clock, newId, networks, parts.replicas)
   const templates = new Templates(db)
-  const snapshots = new Snapshots(db, lifecycle, templates, fleet, clock, newId)
+  const snapshots = new Snapshots(db, lifecycle, templates, fleet, clock, newId, ledger.owner)
   const rates = new RequestRates(clock)
   const apiKeys = new ApiKeys(db, clock, rates)
   const timeline = new Timeline(db, clock)
   const authority = new Authority({ ...parts, apiKeys, fleet, lifecycle })
   const caretaker = new Caretaker({ ...parts, lifecycle, snapshots, fleet, timeline })
-  const addresses = new ClusterAddresses(db, clock, parts.ownAddresses)
+  const addresses = new ClusterAddresses(db, clock)
   /** The workers that this process has heard from. */
   const joined = new Set<WorkerId>()
 
-  const serviceFor = (worker: WorkerId): ControlService => ({
+  /** With another store, a worker could restore nobody else's snapshots. */
+  async function welcome({ store, baseImage }: Renewal['premises'], tx: Database): Promise<void> {
+    if ((await settleSetting(tx, 'store', async () => store)) !== store) {
+      throw new BerthError(
+        'invalid_argument',
+        "this worker's store is not the one that the cluster uses; check --store",
+      )
+    }
+    await templates.installBase({ image: baseImage, resources: parts.baseResources }, clock.now(), tx)
+  }
+
+  const serviceFor = ({ worker, podUid }: WorkerPeer): ControlService => ({
     async renew(renewal) {
-      if (renewal.placement.worker !== worker) throw new BerthError('permission_denied', `this link is ${worker}'s`)
-      const placed = await fleet.renew(renewal)
+      const { placement } = renewal
+      if (placement.worker !== worker || placement.podUid !== podUid || placement.substrate !== substrateOf(podUid)) {
+        throw new BerthError('permission_denied', `this link is ${worker}'s, and not that placement's`)
+      }
+      await parts.keyring.surpass(renewal.keyVersions.own)
+      const placed = await fleet.renew(renewal, (tx) => welcome(renewal.premises, tx))
       const well = new Set(renewal.well.map(({ sandbox, generation }) => `${sandbox} ${generation}`))
       for (const { sandbox, generation, boot } of placed) {
         if (boot !== renewal.placement.boot || !well.has(`${sandbox} ${generation}`)) caretaker.suspect(sandbox)
@@ -81,8 +105,8 @@ export function createControlPlane(parts: ControlParts) {
   })
 
   /** Serves a link whose peer has proved to be that worker. */
-  function serveWorker(link: Link, worker: WorkerId): void {
-    const rpc = new Rpc(link, serve(controlCalls, serviceFor(worker)))
+  function serveWorker(link: Link, peer: WorkerPeer): void {
+    const rpc = new Rpc(link, serve(controlCalls, serviceFor(peer)))
     link.onFrame = (frame) => void rpc.receive(frame)
     link.onClose = (reason) => rpc.close(reason)
   }

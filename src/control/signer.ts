@@ -1,44 +1,60 @@
-import {
-  createCipheriv,
-  createDecipheriv,
-  createHmac,
-  createPrivateKey,
-  generateKeyPairSync,
-  type KeyObject,
-  randomBytes,
-  sign,
-} from 'node:crypto'
+import { createHmac, createPrivateKey, generateKeyPairSync, type KeyObject, randomBytes, sign } from 'node:crypto'
 import { z } from 'zod'
 import { type Capability, encodeCapability } from '../identity/capability.ts'
 import type { KeyBundle } from '../identity/key-bundle.ts'
+import { seal, unseal } from './sealing.ts'
 
-/** The control plane's secrets, as it stores them. The last key signs. */
+const SigningKey = z.object({ id: z.string(), x: z.string(), d: z.string() })
+export type SigningKey = z.infer<typeof SigningKey>
+
+/** The last of `keys` signs. Those before it, and the `next`, are only published. */
 export const Secrets = z.object({
-  format: z.literal(1),
   version: z.int().positive(),
-  keys: z.array(z.object({ id: z.string(), x: z.string(), d: z.string() })).min(1),
+  keys: z.array(SigningKey).min(1),
+  next: SigningKey.optional(),
+  /** When the keys before the last can go. */
+  retireAt: z.number().optional(),
   tokenSecret: z.string(),
 })
 export type Secrets = z.infer<typeof Secrets>
 
-export function generateSecrets(): Secrets {
+export function generateSigningKey(): SigningKey {
   const { x = '', d = '' } = generateKeyPairSync('ed25519').privateKey.export({ format: 'jwk' })
-  return { format: 1, version: 1, keys: [{ id: x.slice(0, 8), x, d }], tokenSecret: randomBytes(32).toString('hex') }
+  return { id: x.slice(0, 8), x, d }
+}
+
+export const generateSecrets = (): Secrets => ({
+  version: 1,
+  keys: [generateSigningKey()],
+  tokenSecret: randomBytes(32).toString('hex'),
+})
+
+function keysOf({ version, keys, next }: Secrets): { bundle: KeyBundle; id: string; secret: KeyObject } {
+  const { id, x, d } = keys.at(-1) as SigningKey
+  const published = [...keys, ...(next ? [next] : [])].map((key) => [key.id, key.x])
+  const secret = createPrivateKey({ format: 'jwk', key: { kty: 'OKP', crv: 'Ed25519', x, d } })
+  return { bundle: { version, keys: Object.fromEntries(published) }, id, secret }
 }
 
 export type TokenKind = 'access' | 'traffic'
 
 /** The only code that can make a capability or an access token. No worker, bridge or guest program includes it. */
 export class Signer {
-  readonly bundle: KeyBundle
-  readonly #key: { id: string; secret: KeyObject }
+  #key: ReturnType<typeof keysOf>
   readonly #tokenSecret: string
 
-  constructor({ version, keys, tokenSecret }: Secrets) {
-    const { id, x, d } = keys.at(-1) as Secrets['keys'][number]
-    this.bundle = { version, keys: Object.fromEntries(keys.map((key) => [key.id, key.x])) }
-    this.#key = { id, secret: createPrivateKey({ format: 'jwk', key: { kty: 'OKP', crv: 'Ed25519', x, d } }) }
-    this.#tokenSecret = tokenSecret
+  constructor(secrets: Secrets) {
+    this.#key = keysOf(secrets)
+    this.#tokenSecret = secrets.tokenSecret
+  }
+
+  get bundle(): KeyBundle {
+    return this.#key.bundle
+  }
+
+  /** Rotation changes the signing keys alone. */
+  load(secrets: Secrets): void {
+    this.#key = keysOf(secrets)
   }
 
   sign(claims: Omit<Capability, 'key'>): string {
@@ -55,19 +71,11 @@ export class Signer {
 
   /** Encrypts text for the database. It opens again only for the same tenant. */
   seal(text: string, tenant: string): string {
-    const nonce = randomBytes(12)
-    const cipher = createCipheriv('aes-256-gcm', this.#derive(`seal ${tenant}`), nonce)
-    return [nonce, Buffer.concat([cipher.update(text), cipher.final()]), cipher.getAuthTag()]
-      .map((part) => part.toString('base64'))
-      .join('.')
+    return seal(text, this.#derive(`seal ${tenant}`))
   }
 
   unseal(sealed: string, tenant: string): string {
-    const [nonce, body, tag] = sealed.split('.').map((part) => Buffer.from(part, 'base64')) as [Buffer, Buffer, Buffer]
-    const cipher = createDecipheriv('aes-256-gcm', this.#derive(`seal ${tenant}`), nonce, {
-      authTagLength: 16,
-    }).setAuthTag(tag)
-    return Buffer.concat([cipher.update(body), cipher.final()]).toString()
+    return unseal(sealed, this.#derive(`seal ${tenant}`))
   }
 
   #derive(label: string): Buffer {

@@ -17,6 +17,9 @@ const IDS_PER_QUERY = 500
 
 /** Snapshots that leave their sandbox running, forks, and the removal of snapshots that nothing refers to. */
 export class Snapshots {
+  /** This replica's own holds, whose release met an outage. */
+  readonly #unreleased = new Set<string>()
+
   constructor(
     private readonly db: Database,
     private readonly lifecycle: Lifecycle,
@@ -24,6 +27,7 @@ export class Snapshots {
     private readonly fleet: Fleet,
     private readonly clock: Clock,
     private readonly newId: () => string,
+    private readonly owner: string,
   ) {}
 
   /** A name that the tenant has used before passes to the new snapshot. The old one keeps its ID. */
@@ -59,9 +63,16 @@ export class Snapshots {
     })
   }
 
-  /** Holds that a crash left behind. Their callers were never answered. */
-  async releaseHolds(): Promise<void> {
-    await this.db.deleteFrom('templates').where('kind', '=', 'hold').execute()
+  /** Those of replicas that have gone. If one has not, its call fails, and nothing refers to what was swept. */
+  async releaseHolds(isAlive: (owner: string) => Promise<boolean>): Promise<void> {
+    for (const hold of await this.db
+      .selectFrom('templates')
+      .select(['id', 'spec_json'])
+      .where('kind', '=', 'hold')
+      .execute()) {
+      const owner = JSON.parse(hold.spec_json)
+      if (owner === this.owner ? this.#unreleased.has(hold.id) : !(await isAlive(owner))) await this.#release(hold.id)
+    }
   }
 
   /**
@@ -69,16 +80,33 @@ export class Snapshots {
    * again. So whatever the store lists first, and the database then does not know, is safe to remove.
    */
   async sweep(): Promise<void> {
-    const worker = (await this.fleet.list()).find((worker) => this.fleet.isLive(worker))
+    await this.#sweep('Snapshots', (ids) => unreferenced(this.db, ids))
+  }
+
+  /** A sandbox that the database has forgotten can never be started again. */
+  async sweepGenerations(): Promise<void> {
+    await this.#sweep('Generations', async (ids) => {
+      const known = await this.db.selectFrom('sandboxes').select('id').where('id', 'in', ids).execute()
+      return [...new Set(ids).difference(new Set(known.map(({ id }) => id)))]
+    })
+  }
+
+  async #sweep(what: 'Snapshots' | 'Generations', unwanted: (ids: string[]) => Promise<string[]>): Promise<void> {
+    const worker = await this.fleet.anyLive()
     if (!worker) return
     const store = await this.fleet.call(worker)
-    for (let page = await store.listSnapshots({ after: '' }); page.length > 0; ) {
+    for (let page = await store[`list${what}`]({ after: '' }); page.length > 0; ) {
       const ids: string[] = []
       for (let at = 0; at < page.length; at += IDS_PER_QUERY)
-        ids.push(...(await unreferenced(this.db, page.slice(at, at + IDS_PER_QUERY))))
-      if (ids.length > 0) await store.dropSnapshots({ ids })
-      page = await store.listSnapshots({ after: page.at(-1) as string })
+        ids.push(...(await unwanted(page.slice(at, at + IDS_PER_QUERY))))
+      if (ids.length > 0) await store[`drop${what}`]({ ids: ids as SandboxId[] })
+      page = await store[`list${what}`]({ after: page.at(-1) as string })
     }
+  }
+
+  async #release(hold: string): Promise<void> {
+    await this.db.deleteFrom('templates').where('id', '=', hold).where('kind', '=', 'hold').execute()
+    this.#unreleased.delete(hold)
   }
 
   /** Snapshots a sandbox, and keeps the sweep off that snapshot until `use` has given it other references. */
@@ -99,14 +127,14 @@ export class Snapshots {
           if (resting) await requireReferenced(tx, resting.id)
           await tx
             .insertInto('templates')
-            .values({ ...row, kind: 'hold', spec_json: '{}', snapshot_id: resting?.id ?? hold })
+            .values({ ...row, kind: 'hold', spec_json: JSON.stringify(this.owner), snapshot_id: resting?.id ?? hold })
             .execute()
         })
         return [sandbox, resting ?? (await this.#take(sandbox, hold, memory))] as const
       })
       return await use(sandbox, snapshot, hold)
     } finally {
-      await this.db.deleteFrom('templates').where('id', '=', hold).where('kind', '=', 'hold').execute()
+      await this.#release(hold).catch(() => this.#unreleased.add(hold))
     }
   }
 

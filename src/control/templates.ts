@@ -40,14 +40,22 @@ const fromRow = (row: Selectable<Schema['templates']>): Template => ({
 export class Templates {
   constructor(private readonly db: Database) {}
 
-  /** Sandboxes and snapshots keep the image that they were made from. */
-  async installBase(spec: TemplateSpec, now: number): Promise<void> {
+  /** Without an image, it keeps the one it has. Sandboxes and snapshots keep the image that they were made from. */
+  async installBase(
+    { image, resources }: { image?: string; resources: Resources },
+    now: number,
+    db = this.db,
+  ): Promise<void> {
+    const known = await db.selectFrom('templates').selectAll().where('id', '=', BASE_TEMPLATE).executeTakeFirst()
+    const spec = { image: image ?? (known && fromRow(known).image), resources, env: {} }
     const spec_json = JSON.stringify(spec)
-    await this.db
+    if (!spec.image || spec_json === known?.spec_json) return
+    await db
       .insertInto('templates')
-      .values({ id: BASE_TEMPLATE, alias: BASE_TEMPLATE, kind: 'image', spec_json, created_at: now })
-      .onConflict((conflict) => conflict.column('id').doUpdateSet({ spec_json }))
+      .values({ id: BASE_TEMPLATE, alias: BASE_TEMPLATE, kind: 'image', spec_json, created_at: Math.round(now) })
+      .onConflict((conflict) => conflict.doNothing())
       .execute()
+    await db.updateTable('templates').set({ spec_json }).where('id', '=', BASE_TEMPLATE).execute()
   }
 
   /** By ID or alias. Another tenant's are absent. */
@@ -65,6 +73,7 @@ export class Templates {
 
   async get(tenant: string, reference: string): Promise<Template> {
     const template = await this.find(tenant, reference)
+    if (!template && reference === BASE_TEMPLATE) throw new BerthError('unavailable', 'no worker has joined yet')
     if (!template) throw new BerthError('not_found', `template ${JSON.stringify(reference)} was not found`)
     return template
   }

@@ -1,10 +1,9 @@
 import { Hono } from 'hono'
 import { z } from 'zod'
-import { BerthError, messageOf } from '../common/errors.ts'
-import { parse } from '../common/parse.ts'
-import { type AuthorityKeys, certify } from '../control/certificates.ts'
+import { BerthError } from '../common/errors.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
 import { stateOf } from '../control/fleet-gauges.ts'
+import type { Keyring } from '../control/keyring.ts'
 import { isOnWorker } from '../control/lifecycle/machine.ts'
 import type { Sandbox } from '../control/store/sandboxes.ts'
 import { WorkerId } from '../identity/execution.ts'
@@ -13,10 +12,9 @@ import { operatorsOnly, owners, readers } from './permissions.ts'
 
 const Move = z.strictObject({ worker: WorkerId.optional() })
 const Recover = z.strictObject({ snapshot: z.string().optional() })
-const Enrolment = z.strictObject({ publicKey: z.base64().max(2000) })
 
 /** Berth's own routes for sandboxes and workers. */
-export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys) {
+export function berthApi(control: ControlPlane, keyring: Keyring) {
   const { fleet, lifecycle, templates, timeline, caretaker } = control
 
   async function execution({ id, state }: Sandbox) {
@@ -75,12 +73,10 @@ export function berthApi(control: ControlPlane, clusterAuthority: AuthorityKeys)
     .get('/workers', operatorsOnly, async (c) => c.json(await workers()))
     .post('/workers/:id/drain', operatorsOnly, (c) => drain(c, true))
     .delete('/workers/:id/drain', operatorsOnly, (c) => drain(c, false))
-    .post('/workers/:id/certificate', operatorsOnly, async (c) => {
-      const worker = parse(WorkerId, c.req.param('id'), 'worker name')
-      const { publicKey } = await bodyOf(c, Enrolment)
-      const credentials = await certify(clusterAuthority, { role: 'worker', worker }, publicKey).catch((error) => {
-        throw new BerthError('invalid_argument', `publicKey is not a key in SPKI form: ${messageOf(error)}`)
-      })
-      return c.json(credentials, 201)
+
+    .get('/signing-keys', operatorsOnly, async (c) => c.json(await keyring.status()))
+    .post('/signing-keys/rotate', operatorsOnly, async (c) => {
+      await keyring.rotate()
+      return c.json(await keyring.status(), 202)
     })
 }

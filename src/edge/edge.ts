@@ -8,9 +8,9 @@ import { errorCodes, retryHeaders } from '../common/errors.ts'
 import type { Log } from '../common/log.ts'
 import type { Meter } from '../common/meter.ts'
 import { forRequest, REQUEST_ID_HEADER } from '../common/request-id.ts'
-import type { AuthorityKeys } from '../control/certificates.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
 import { measureFleet } from '../control/fleet-gauges.ts'
+import type { Keyring } from '../control/keyring.ts'
 import type { Router } from '../routing/router.ts'
 import { Envd } from './e2b/envd/envd.ts'
 import { createHttpServer, malformed } from './http-server.ts'
@@ -25,7 +25,7 @@ import { targetOf } from './targets.ts'
 export interface EdgeParts {
   control: ControlPlane
   router: Router
-  clusterAuthority: AuthorityKeys
+  keyring: Keyring
   /** The host, and port if any, under which clients reach this server. Asked once it listens. */
   domain(): string
   isReady(): Promise<boolean>

@@ -19,7 +19,7 @@ function nameRoute(c: ApiContext): void {
 }
 
 /** Every REST route, Berth's own and E2B's. */
-export function restApi({ control, clusterAuthority, domain, isReady, log, meter }: EdgeParts) {
+export function restApi({ control, keyring, domain, isReady, log, meter }: EdgeParts) {
   return (
     new Hono<ApiEnv>()
       .use((c, next) => {
@@ -36,7 +36,7 @@ export function restApi({ control, clusterAuthority, domain, isReady, log, meter
         c.set('key', await authenticated(c.env.incoming, control))
         await next()
       }, denyByDefault)
-      .route('/berth/v1', berthApi(control, clusterAuthority))
+      .route('/berth/v1', berthApi(control, keyring))
       .route('/berth/v1', tenantsApi(control, log))
       .route('/berth/v1', metricsApi(control, meter))
       .route('/', e2bApi(control, domain))

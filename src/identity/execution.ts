@@ -18,6 +18,8 @@ export const Placement = z.strictObject({
 })
 export type Placement = z.infer<typeof Placement>
 
+export const substrateOf = (podUid: string | undefined): Placement['substrate'] => (podUid ? 'kubernetes' : 'direct')
+
 /**
  * One execution of a sandbox. The generation rises with every new runtime process; the activation rises each
  * time that process is verified and opened to traffic. The control plane issues both.

@@ -1,5 +1,5 @@
-import { lookup } from 'node:dns/promises'
-import { mkdirSync, readFileSync } from 'node:fs'
+import { randomUUID } from 'node:crypto'
+import { mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { ClusterNetwork, CONTROL_ADDRESS } from '../channels/cluster-network.ts'
 import { ownAddresses } from '../channels/own-addresses.ts'
@@ -9,22 +9,29 @@ import { DataFolder } from '../cli/data-folder.ts'
 import { startLogging } from '../cli/logger.ts'
 import { startMetrics } from '../cli/metrics.ts'
 import type { WorkerConfig, WorkerSecrets } from '../cli/process-config.ts'
-import { WorkerId } from '../identity/execution.ts'
+import { serveStatus } from '../cli/status-server.ts'
+import { backoff, sleep } from '../common/clock.ts'
+import { hasCode, messageOf } from '../common/errors.ts'
+import { SECOND } from '../common/limits.ts'
+import type { Log } from '../common/log.ts'
+import { substrateOf, WorkerId } from '../identity/execution.ts'
 import { systemClock as clock } from '../linux/clock.ts'
 import { tryLock } from '../linux/descriptors.ts'
 import { firecracker } from '../runtimes/firecracker/firecracker.ts'
 import { gvisor } from '../runtimes/gvisor/gvisor.ts'
-import { nextBoot } from '../storage/durable-files.ts'
+import { loadOrCreate, nextBoot } from '../storage/durable-files.ts'
 import { LocalCache } from '../storage/local-cache.ts'
 import { storeInBucket, storeInFolder } from '../storage/store.ts'
 import { ClosedRanges } from '../worker/egress/closed-ranges.ts'
 import { Dialer } from '../worker/egress/dialer.ts'
 import { BootSnapshots } from '../worker/machine/boot-snapshots.ts'
 import { LocalHost } from '../worker/machine/local-host.ts'
+import { Membership } from '../worker/membership.ts'
 import { RecordFolder } from '../worker/records.ts'
 import { startWorker } from '../worker/worker.ts'
 
 const RUNTIMES = { firecracker, gvisor }
+const LEAVE_PATIENCE = 30 * SECOND
 
 let worker: Awaited<ReturnType<typeof startWorker>> | undefined
 
@@ -35,30 +42,76 @@ async function exit(code: number): Promise<void> {
   process.exit(code)
 }
 
-/** Its machine's addresses, and those at which it finds the control plane, which may be a load balancer's. */
-async function closedRanges({ egress, network }: WorkerConfig): Promise<ClosedRanges> {
-  const host = network && new URL(`tls://${network.control}`).hostname.replace(/^\[|\]$/g, '')
-  const control = (host ? await lookup(host, { all: true }) : []).map(({ address }) => address)
-  return new ClosedRanges(egress.opened, () => [...control, ...ownAddresses()])
+/** Has its sandboxes moved or paused. One may be placed here meanwhile, or the replica that was asked may die. */
+async function leave({ lease, manager }: NonNullable<typeof worker>): Promise<void> {
+  let patienceEnds = clock.uptime() + LEAVE_PATIENCE
+  for (let failures = 0; ; await sleep(clock, backoff(failures++))) {
+    try {
+      await (await lease.control()).leave({})
+      if (manager.isEmpty) return
+      lease.renewSoon()
+    } catch (error) {
+      if (failures === 0) patienceEnds = clock.uptime() + LEAVE_PATIENCE
+      if (manager.isEmpty) return
+      if (!hasCode(error, 'no_answer', 'unavailable') || clock.uptime() > patienceEnds) throw error
+    }
+  }
+}
+
+/** How it reaches the control plane, and is reached. */
+interface Cluster {
+  cluster: string
+  network: ClusterNetwork
+  listen: string
+  control(): string
+  /** The addresses behind `control`, which may be a load balancer's. */
+  controlHosts: string[]
+  podUid?: string
+  lastBoot?: number
+}
+
+async function connect(
+  id: WorkerId,
+  { membership, dataDir }: WorkerConfig,
+  secrets: WorkerSecrets,
+  log: Log,
+): Promise<Cluster> {
+  if ('cluster' in membership) {
+    const network = new ClusterNetwork(
+      { role: 'worker', worker: id },
+      new SocketFolder(new DataFolder(dataDir).sockets),
+    )
+    return { ...membership, network, listen: `unix:${id}.sock`, control: () => CONTROL_ADDRESS, controlHosts: [] }
+  }
+  const member = new Membership({ ...membership, ...secrets, worker: id }, clock, log)
+  const { ca, cert, key, lifeMs, ...joined } = await member.join()
+  const network = new ClusterNetwork({ role: 'worker', worker: id, podUid: joined.podUid }, undefined, {
+    ca,
+    cert,
+    key,
+  })
+  void member.keepRenewing(lifeMs, (credentials) => network.renew(credentials))
+  const listen = `tls://${membership.listen}`
+  return { ...joined, network, listen, control: () => member.nextAddress(), controlHosts: await member.controlHosts() }
 }
 
 async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void> {
-  const { dataDir, name, slots, builds, bootMs, network: addresses } = config
+  const { dataDir, name, slots, builds, bootMs } = config
   const [first, ...others] = config.runtimes
-  const log = startLogging(name, config.logLevel)
+  const [log, meter] = [startLogging(name, config.logLevel), startMetrics()]
   const data = new DataFolder(dataDir)
   const folder = data.worker(name)
   mkdirSync(folder, { recursive: true, mode: 0o700 })
   if (tryLock(join(folder, 'lock')) === undefined) throw new Error(`a worker named ${name} is already running`)
 
   const id = WorkerId.parse(name)
-  const credentials = addresses && JSON.parse(readFileSync(data.workerCredentials(name), 'utf8'))
-  const network = new ClusterNetwork({ role: 'worker', worker: id }, new SocketFolder(data.sockets), credentials)
+  const cluster = await connect(id, config, secrets, log)
+  const { network, podUid } = cluster
   const store = secrets.bucket
     ? storeInBucket(data, secrets.bucket, new LocalCache(join(folder, 'cache'), config.storeCacheBytes))
     : storeInFolder(data)
   const { artifacts } = store
-  const closed = await closedRanges(config)
+  const closed = new ClosedRanges(config.egress.opened, () => [...cluster.controlHosts, ...ownAddresses()])
   const dialer = new Dialer({
     closed,
     dnsServers: config.egress.dnsServers,
@@ -74,10 +127,21 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
     slots,
     clock,
     log,
-    meter: startMetrics(),
+    meter,
     snapshots: store.snapshots,
     closed,
-    placement: { worker: id, boot: await nextBoot(join(folder, 'boot')), substrate: 'direct' },
+    generations: store.generations,
+    placement: {
+      worker: id,
+      boot: await nextBoot(join(folder, 'boot'), cluster.lastBoot),
+      substrate: substrateOf(podUid),
+      podUid,
+    },
+    premises: {
+      home: await loadOrCreate(join(folder, 'home.json'), randomUUID),
+      store: await store.claim(cluster.cluster),
+      baseImage: builds.image,
+    },
     host: new LocalHost({
       folder: join(folder, 'executions'),
       runtimes: { offered: [RUNTIMES[first], ...others.map((name) => RUNTIMES[name])], known: Object.values(RUNTIMES) },
@@ -91,20 +155,24 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
       dialer,
     }),
     records: new RecordFolder(join(folder, 'records')),
-    dialControl: () => network.dial(addresses ? `tls://${addresses.control}` : CONTROL_ADDRESS, { role: 'control' }),
+    dialControl: () => network.dial(cluster.control(), { role: 'control' }),
     listen: (accept) =>
-      network.listen(addresses ? `tls://${addresses.listen}` : `unix:${name}.sock`, (link, peer) => {
+      network.listen(cluster.listen, (link, peer) => {
         if (peer.role === 'control') accept(link, peer.edge)
       }),
   })
+  const running = worker
+  if (config.statusListen)
+    await serveStatus(config.statusListen, { isHealthy: () => running.lease.isHeld, metrics: () => meter.text() })
+  // Under `berth up`, a control process that is being restarted is no reason to fail.
+  const joined = running.lease.joined
+  if ('control' in config.membership) await joined
+  else joined.catch((error) => log.error({ reason: messageOf(error) }, 'the control plane refuses this worker'))
   process.on('SIGTERM', () =>
-    worker?.lease
-      .control()
-      .then((control) => control.leave({}))
-      .then(
-        () => exit(0),
-        () => exit(1),
-      ),
+    leave(running).then(
+      () => exit(0),
+      () => exit(1),
+    ),
   )
 }
 

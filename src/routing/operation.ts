@@ -1,5 +1,5 @@
 import { backoff, type Clock, sleep } from '../common/clock.ts'
-import { BerthError, hasCode, messageOf, reviveGuestError, toBerthError } from '../common/errors.ts'
+import { BerthError, hasCode, messageOf, Outage, reviveGuestError, toBerthError } from '../common/errors.ts'
 import { limits, SECOND } from '../common/limits.ts'
 import { forRequest } from '../common/request-id.ts'
 import type { Caller } from '../control/authority.ts'
@@ -180,8 +180,8 @@ export class Operation extends Stream {
       if (!selection) await changed.promise
       return selection
     } catch (error) {
-      // Only Berth's own errors are answers. Any other is an outage, as of the database, which is waited out.
-      if (error instanceof BerthError) throw error
+      // Only Berth's own errors are answers. An outage, as of the database, is waited out.
+      if (error instanceof BerthError && !(error instanceof Outage)) throw error
       this.#outage = error
       this.#failures++
       return undefined

@@ -32,8 +32,8 @@ export function readIfPresent(path: string): Promise<Buffer | undefined> {
 }
 
 /** A number above that of every earlier start, even if the file was lost or the clock set back. */
-export async function nextBoot(path: string): Promise<number> {
-  const boot = Math.max(Date.now(), Number((await readIfPresent(path)) ?? 0) + 1)
+export async function nextBoot(path: string, lastKnown = 0): Promise<number> {
+  const boot = Math.max(Date.now(), lastKnown + 1, Number((await readIfPresent(path)) ?? 0) + 1)
   await replaceFile(path, String(boot))
   return boot
 }

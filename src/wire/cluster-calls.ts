@@ -97,9 +97,13 @@ export type Sample = z.infer<typeof Sample>
 const Resident = z.object({ sandbox: SandboxId, generation: counter })
 export type Resident = z.infer<typeof Resident>
 
+/** The store shows that this generation, or a later, has already served: the database is older than that. */
+const Surpassed = z.object({ surpassedBy: counter })
+export type Surpassed = z.infer<typeof Surpassed>
+
 export const workerCalls = {
   /** Starts or restores a generation, closed to traffic. */
-  launch: { request: Launch.extend({ boot: counter }), reply: Needs },
+  launch: { request: Launch.extend({ boot: counter }), reply: z.union([Needs, Surpassed]) },
   /** Verifies the bridge and transport, and opens one activation to traffic. */
   activate: { request: Activation, reply: done },
   /** Answers once the snapshot is durable. */
@@ -111,6 +115,9 @@ export const workerCalls = {
   /** In Prometheus's text format. */
   metrics: { request: done, reply: z.string() },
   listSnapshots: { request: z.object({ after: z.string() }), reply: z.array(SnapshotId) },
+  /** The sandboxes whose generations the store has a record of. */
+  listGenerations: { request: z.object({ after: z.string() }), reply: z.array(SandboxId) },
+  dropGenerations: { request: z.object({ ids: z.array(SandboxId) }), reply: done },
   dropSnapshots: { request: z.object({ ids: z.array(SnapshotId) }), reply: done },
 }
 export type WorkerService = Service<typeof workerCalls>
@@ -120,6 +127,10 @@ export const Renewal = z.object({
   address: z.string().max(300),
   offer: Offer,
   slots: counter,
+  /** The IDs of its own folder, in which its last boot's guests are, and of its store; and its image for `base`. */
+  premises: z.object({ home: z.string().max(64), store: z.string().max(64), baseImage: Digest }),
+  /** Of the key bundles that it and its gateways hold: the oldest, and its own. */
+  keyVersions: z.object({ oldest: z.int(), own: z.int() }),
   /** Its machine's addresses, and the digest of the cluster's as it last heard them. */
   machine: z.object({ addresses: z.array(z.string().max(45)), clusterDigest: z.string() }),
   /** The generations that it holds in good health. */
@@ -159,6 +170,6 @@ export type ControlService = Service<typeof controlCalls>
 /** The first call on a link, and its reply: each end names itself. */
 export const Hello = z.discriminatedUnion('role', [
   z.object({ role: z.literal('control'), edge: EdgeIdentity }),
-  z.object({ role: z.literal('worker'), worker: WorkerId }),
+  z.object({ role: z.literal('worker'), worker: WorkerId, podUid: Placement.shape.podUid }),
 ])
 export type Hello = z.infer<typeof Hello>

@@ -37,6 +37,8 @@ interface Surroundings {
 export class Execution implements Standing {
   distrust: Refusal | undefined
   leaseEnds = 0
+  /** Of the key bundle that its gateway has confirmed. */
+  keyVersion = 0
   openBridge: BridgeConnection | undefined
   #bridge: BridgeConnection | undefined
   #bridgeIsLost = false
@@ -167,7 +169,10 @@ export class Execution implements Standing {
   }
 
   #passLeaseOn(): Promise<void> | undefined {
-    return this.#bridge?.call('lease', { until: this.leaseEnds, keys: this.around.keys() })
+    const keys = this.around.keys()
+    return this.#bridge?.call('lease', { until: this.leaseEnds, keys }).then(() => {
+      this.keyVersion = keys?.version ?? 0
+    })
   }
 
   /** Closes it to callers. No input or output passes from the first line on. */

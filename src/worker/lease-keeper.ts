@@ -1,5 +1,5 @@
 import { backoff, type Cancel, type Clock, within } from '../common/clock.ts'
-import { BerthError, messageOf } from '../common/errors.ts'
+import { BerthError, hasCode, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
 import type { Meter } from '../common/meter.ts'
@@ -14,9 +14,10 @@ import type { SandboxManager } from './manager.ts'
 const RENEWALS_PER_LEASE = 3
 /** Lets a burst of alarms share one renewal. */
 const ALARM_DELAY = 10
+const KEY_NEWS_DELAY = 200
 
 interface Dependencies {
-  self: Pick<Renewal, 'placement' | 'address' | 'offer' | 'slots'>
+  self: Pick<Renewal, 'placement' | 'address' | 'offer' | 'slots' | 'premises'>
   dialControl(): Promise<Link>
   manager: SandboxManager
   verifier: Verifier
@@ -36,12 +37,23 @@ export class LeaseKeeper {
   #again = false
   #clusterDigest = ''
   #leaseEnds = 0
+  readonly #first = Promise.withResolvers<void>()
 
   constructor(private readonly deps: Dependencies) {
     deps.manager.onAlarm = () => this.renewSoon()
+    this.#first.promise.catch(() => {})
     deps.meter?.gauge('lease_remaining_seconds', async () => [
       [{}, Math.max(0, this.#leaseEnds - deps.clock.uptime()) / SECOND],
     ])
+  }
+
+  get isHeld(): boolean {
+    return this.deps.clock.uptime() < this.#leaseEnds
+  }
+
+  /** Settles with the first lease, or with a refusal that trying again would not change. */
+  get joined(): Promise<void> {
+    return this.#first.promise
   }
 
   renewSoon(): void {
@@ -81,12 +93,19 @@ export class LeaseKeeper {
     const { self, manager, verifier, closed, clock, log } = this.deps
     try {
       const control = await this.#connect()
-      const { granted, ...report } = manager.report()
+      const { granted, gatewayKeys, ...report } = manager.report()
+      const own = verifier.bundle?.version ?? 0
+      const keyVersions = { own, oldest: Math.min(own, ...gatewayKeys) }
       const machine = { addresses: closed.ownAddresses(), clusterDigest: this.#clusterDigest }
       // Counted from the sending, so that however late the answer, the lease ends here first.
       const sent = clock.uptime()
       const late = () => new BerthError('no_answer', 'the control plane did not answer')
-      const grant = await within(clock, this.#interval, control.renew({ ...self, ...report, machine }), late)
+      const grant = await within(
+        clock,
+        this.#interval,
+        control.renew({ ...self, ...report, machine, keyVersions }),
+        late,
+      )
       verifier.install(grant.keys)
       if (grant.cluster) {
         closed.setCluster(grant.cluster.addresses)
@@ -94,11 +113,15 @@ export class LeaseKeeper {
       }
       this.#leaseEnds = sent + grant.leaseMs
       granted(grant.placed, this.#leaseEnds)
+      this.#first.resolve()
       this.#failures = 0
       this.#interval = grant.leaseMs / RENEWALS_PER_LEASE
+      // A rotation waits to hear that new keys have arrived.
+      if (own > 0 && own !== grant.keys.version) return Math.min(this.#interval, KEY_NEWS_DELAY)
       return this.#interval - (clock.uptime() - sent)
     } catch (error) {
       this.#connection?.link.close(error as Error)
+      if (hasCode(error, 'invalid_argument', 'permission_denied')) this.#first.reject(error)
       if (this.#failures === 10) log.warn({ reason: messageOf(error) }, 'cannot renew the lease; still trying')
       return backoff(this.#failures++)
     }

@@ -1,10 +1,11 @@
 import type { Clock } from '../common/clock.ts'
-import { BerthError } from '../common/errors.ts'
+import { BerthError, messageOf } from '../common/errors.ts'
 import { KeyedQueue } from '../common/keyed-queue.ts'
 import { HOUR, SECOND } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
 import type { Placement, SandboxId } from '../identity/execution.ts'
 import type { KeyBundle } from '../identity/key-bundle.ts'
+import type { Generations } from '../storage/generations.ts'
 import type {
   Activation,
   Checkpoint,
@@ -14,6 +15,7 @@ import type {
   Needs,
   Renewal,
   Resident,
+  Surpassed,
 } from '../wire/cluster-calls.ts'
 import { Execution, type ResidentRecord, superseded } from './execution.ts'
 import type { Guest, Host } from './host.ts'
@@ -28,6 +30,7 @@ interface Dependencies {
   slots: number
   host: Host
   records: RecordStore
+  generations: Pick<Generations, 'mark' | 'highest'>
   keys(): KeyBundle | undefined
   injection: ControlService['injection']
   clock: Clock
@@ -59,13 +62,21 @@ export class SandboxManager {
     }
   }
 
+  get isEmpty(): boolean {
+    return this.#executions.size + this.#launching === 0
+  }
+
   executionOf(sandbox: SandboxId): Execution | undefined {
     return this.#executions.get(sandbox)
   }
 
-  async launch({ boot, ...launch }: Launch & { boot: number }): Promise<Needs> {
+  async launch({ boot, ...launch }: Launch & { boot: number }): Promise<Needs | Surpassed> {
     const { sandbox, generation } = launch
     this.#requireBoot(boot)
+    if (generation > 1 && this.#executions.get(sandbox)?.generation !== generation) {
+      const highest = await this.deps.generations.highest(sandbox)
+      if (highest >= generation) return { surpassedBy: highest }
+    }
     if (this.#executions.has(sandbox)) void this.retire({ sandbox, generation: generation - 1 })
     await this.#queue.run(sandbox, async () => {
       const held = this.#executions.get(sandbox)
@@ -83,7 +94,12 @@ export class SandboxManager {
   async activate(activation: Activation): Promise<void> {
     const { identity } = activation
     this.#requireBoot(identity.placement.boot)
-    await this.#queue.run(identity.sandbox, () => this.require(identity).activate(activation))
+    const { sandbox, generation } = identity
+    await this.#queue.run(sandbox, async () => {
+      // Outside the database, so that an older copy of that cannot have this generation, or one before it, serve again.
+      if (generation > 1 && !this.require(identity).identity) await this.deps.generations.mark(sandbox, generation)
+      await this.require(identity).activate(activation)
+    })
   }
 
   checkpoint(request: Checkpoint) {
@@ -119,6 +135,7 @@ export class SandboxManager {
     return {
       well: held.filter(({ execution }) => execution.openBridge).map(residentOf),
       notices: this.#notices.splice(0),
+      gatewayKeys: held.flatMap(({ execution }) => (execution.openBridge ? execution.keyVersion : [])),
       /** Only what was held before the question can be judged by the answer. */
       granted: (placed: Resident[], until: number) => {
         const wanted = new Map(placed.map(({ sandbox, generation }) => [sandbox, generation]))
@@ -127,7 +144,7 @@ export class SandboxManager {
         }
         this.#leaseEnds = Math.max(this.#leaseEnds, until)
         for (const [sandbox, execution] of this.#executions) {
-          if (wanted.get(sandbox) === execution.generation) execution.extendLease(until)
+          if (wanted.get(sandbox) === execution.generation) this.#extend(sandbox, execution, until)
         }
         this.#forgetOldRetirements()
       },
@@ -137,6 +154,18 @@ export class SandboxManager {
   /** Resolves once nothing is being started, saved or removed. */
   async settle(): Promise<void> {
     await Promise.all([...this.#retired.keys()].map((sandbox) => this.#queue.run(sandbox, async () => {})))
+  }
+
+  /** While a guest was frozen it may have been replaced, by a database that has since been restored from a backup. */
+  #extend(sandbox: SandboxId, execution: Execution, until: number): void {
+    const { generation, leaseEnds } = execution
+    if (this.deps.clock.uptime() < leaseEnds) execution.extendLease(until)
+    else {
+      this.deps.generations.highest(sandbox).then(
+        (highest) => (highest > generation ? this.retire({ sandbox, generation }) : execution.extendLease(until)),
+        (error) => this.deps.log.warn({ sandbox, reason: messageOf(error) }, 'it stays frozen until the store answers'),
+      )
+    }
   }
 
   async #start(launch: Launch): Promise<void> {

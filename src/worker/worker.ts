@@ -5,8 +5,9 @@ import type { Log } from '../common/log.ts'
 import type { Meter } from '../common/meter.ts'
 import type { EdgeIdentity, Placement } from '../identity/execution.ts'
 import { Verifier } from '../identity/key-bundle.ts'
+import type { Generations } from '../storage/generations.ts'
 import type { SnapshotStore } from '../storage/snapshot-store.ts'
-import type { WorkerService } from '../wire/cluster-calls.ts'
+import type { Renewal, WorkerService } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import { Admission } from './admission.ts'
 import type { ClosedRanges } from './egress/closed-ranges.ts'
@@ -23,6 +24,8 @@ const DROPS_AT_ONCE = 4
 export interface WorkerParts {
   placement: Placement
   slots: number
+  premises: Renewal['premises']
+  generations: Pick<Generations, 'mark' | 'highest' | 'list' | 'drop'>
   host: Host
   records: RecordStore
   closed: Pick<ClosedRanges, 'ownAddresses' | 'setCluster'>
@@ -37,7 +40,7 @@ export interface WorkerParts {
 
 /** Puts a worker together from its parts, adopts what the last boot left, and joins the control plane. */
 export async function startWorker(parts: WorkerParts) {
-  const { placement, host, slots, snapshots, clock, log } = parts
+  const { placement, host, slots, premises, generations, snapshots, clock, log } = parts
   const verifier = new Verifier()
   const manager: SandboxManager = new SandboxManager({
     ...parts,
@@ -57,6 +60,8 @@ export async function startWorker(parts: WorkerParts) {
     samples: async (request) => manager.require(request).guest.samples(),
     metrics: async () => (await parts.meter?.text()) ?? '',
     listSnapshots: ({ after }) => snapshots.list({ after, limit: SNAPSHOTS_PER_PAGE }),
+    listGenerations: ({ after }) => generations.list(after),
+    dropGenerations: ({ ids }) => generations.drop(ids).then(done),
     async dropSnapshots({ ids }) {
       // One that an abandoned save is still writing may resist. It must not hold up the rest, and is swept next time.
       await inParallel(ids, DROPS_AT_ONCE, (id) =>
@@ -71,7 +76,12 @@ export async function startWorker(parts: WorkerParts) {
 
   const observer = new Observer(parts)
   const address = await parts.listen((link, edge) => serveNodeApi(link, edge, { service, admission, observer, clock }))
-  const lease = new LeaseKeeper({ ...parts, self: { placement, address, offer: host.offer, slots }, manager, verifier })
+  const lease = new LeaseKeeper({
+    ...parts,
+    self: { placement, address, offer: host.offer, slots, premises },
+    manager,
+    verifier,
+  })
   lease.renewSoon()
   return { manager, lease }
 }

@@ -36,11 +36,32 @@ test.each([
 
 test('suggests the command that was meant', () => expectMistake(berth(['docter']), 'Did you mean doctor?'))
 
-test('says what must come before `enrol` and `worker`', async () => {
-  await expectMistake(berth(['enrol', 'w3', '--data-dir', data]), 'run berth up first')
-  const addresses = ['--control', '127.0.0.1:1', '--listen', '127.0.0.1:0']
-  await expectMistake(berth(['worker', 'w3', '--data-dir', data, ...addresses]), 'run berth enrol w3 first')
-  await expectMistake(berth(['enrol', '../w3', '--data-dir', data]), 'lower-case letters')
+const SETTINGS = {
+  BERTH_DATABASE_URL: 'postgres://berth:hidden@127.0.0.1:1/berth',
+  BERTH_MASTER_KEY: 'm'.repeat(32),
+  BERTH_OPERATOR_KEY: `e2b_${'0'.repeat(40)}`,
+  BERTH_JOIN_TOKEN: 'j'.repeat(32),
+}
+
+test.each([
+  ...Object.keys(SETTINGS).map((name) => [{ [name]: '' }, `set ${name}:`]),
+  [{ BERTH_DATABASE_URL: 'mysql://host/berth' }, 'set BERTH_DATABASE_URL to a URL'],
+  [{ BERTH_JOIN_TOKEN: 'short' }, 'set BERTH_JOIN_TOKEN to 32 characters or more'],
+  [{ BERTH_OPERATOR_KEY: 'key' }, 'BERTH_OPERATOR_KEY must be'],
+  [{}, 'cannot reach PostgreSQL at 127.0.0.1:1/berth: '],
+])('`berth control` names a bad setting: %j', async (change, what) => {
+  const env = { ...process.env, ...SETTINGS, ...change }
+  const run = berth(['control', '--port', '0', '--cluster-listen', '127.0.0.1:0'], { env })
+  await expectMistake(run, what)
+  expect(run.output).not.toContain('hidden')
+})
+
+test('`berth worker` names a bad setting', async () => {
+  const worker = (name: string, listen: string) =>
+    berth(['worker', name, '--data-dir', data, '--control', '127.0.0.1:1', '--listen', listen])
+  await expectMistake(worker('w3', '127.0.0.1:0'), 'set BERTH_JOIN_TOKEN')
+  await expectMistake(worker('w3', '0.0.0.0:7482'), 'an address that other machines can dial')
+  await expectMistake(worker('../w3', '127.0.0.1:0'), 'lower-case letters')
 })
 
 test('refuses a data folder that is a file', async () => {
@@ -62,7 +83,7 @@ test('refuses a data folder on a file system that forbids programs', async () =>
 })
 
 test('names a damaged key file, and does not replace it', async () => {
-  const secrets = join(folder, 'damaged/control/secrets.json')
+  const secrets = join(folder, 'damaged/control/master-key.json')
   mkdirSync(dirname(secrets), { recursive: true })
   writeFileSync(secrets, '{}')
   await expectMistake(up('--data-dir', 'damaged'), `cannot use ${secrets}`)
@@ -77,7 +98,11 @@ test('a start that fails late says why, leaves nothing running, and the next one
   const { port } = squatter.address() as AddressInfo
 
   await expectMistake(up('--port', String(port)), `port ${port} is in use; pass another with --port`)
-  await expectMistake(up('--cluster-listen', `127.0.0.1:${port}`), 'the port is in use')
+  const joinable = { cwd: folder, env: { ...process.env, BERTH_JOIN_TOKEN: SETTINGS.BERTH_JOIN_TOKEN } }
+  await expectMistake(
+    berth(['up', '--data-dir', data, '--port', '0', '--cluster-listen', `127.0.0.1:${port}`], joinable),
+    'the port is in use',
+  )
   const proxied = ['--behind-proxy', '--public-url', 'https://berth.example.com']
   await expectMistake(up('--host', '192.0.2.1', ...proxied), '192.0.2.1 is not an address of this machine')
   expectNothingLeft()

@@ -25,7 +25,7 @@ for (const tenant of ['ours', 'theirs']) {
 async function sandboxOf(tenant: string, state = running): Promise<Sandbox> {
   const rules = { 'a.test': { Key: `\${e2b.secrets.key}` }, '*.wild.test': { Key: 'wild' } }
   const sandbox: Sandbox = {
-    ...{ id: randomUUID() as SandboxId, tenant, template: 'base', state, epoch: 0, startedAt: 0, endsAt: 0 },
+    ...{ id: randomUUID() as SandboxId, tenant, template: 'base', state, epoch: 0, owner: '', startedAt: 0, endsAt: 0 },
     spec: {
       ...{ image: '', resources: { cpus: 1, memoryMiB: 1, diskMiB: 1 }, env: {}, metadata: {} },
       ...{ onTimeout: 'kill', autoResume: false },

@@ -12,6 +12,7 @@ import { Witness } from '../support/witness.ts'
 if (Object.keys(networkInterfaces()).length > 0) throw new Error('partitions.test.ts runs this in an empty network')
 
 const server = new Server(['--workers', '0', '--lease-seconds', '3', '--cluster-listen', `0.0.0.0:${CLUSTER_PORT}`])
+server.env.BERTH_JOIN_TOKEN = 'j'.repeat(32)
 const workers = [new NetworkedWorker(server, 1), new NetworkedWorker(server, 2)]
 let witness: Witness
 

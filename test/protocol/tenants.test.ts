@@ -75,7 +75,7 @@ describe('keys', () => {
     ['GET', '/workers'],
     ['POST', '/workers/w1/drain'],
     ['DELETE', '/workers/w1/drain'],
-    ['POST', '/workers/w9/certificate'],
+    ['POST', '/signing-keys/rotate'],
     ['GET', '/keys'],
     ['POST', '/keys'],
     ['DELETE', '/keys/any'],

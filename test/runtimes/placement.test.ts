@@ -18,7 +18,15 @@ test('a snapshot goes only to a worker that has all that it needs, even if anoth
     await db.deleteFrom('workers').execute()
     for (const [index, offer] of offers.entries()) {
       const placement = { worker: `w${index}`, boot: 1, substrate: 'direct' }
-      await fleet.renew({ placement, offer, address: '', slots: 1, machine: { addresses: [] } })
+      await fleet.renew({
+        placement,
+        offer,
+        address: '',
+        slots: 1,
+        machine: { addresses: [] },
+        premises: { home: '' },
+        keyVersions: { oldest: 1 },
+      })
     }
     const able = offers.flatMap((offer, index) =>
       offer.runtimes.includes(needs.runtime) &&

@@ -6,9 +6,10 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import * as tls from 'node:tls'
 import { ClusterNetwork, type PeerName, type TlsCredentials } from '../../src/channels/cluster-network.ts'
+import { generatePeerKey } from '../../src/channels/peer-keys.ts'
 import { SocketFolder } from '../../src/channels/socket-folder.ts'
 import { SocketLink } from '../../src/channels/socket-link.ts'
-import { certify, generateAuthority, generatePeerKey } from '../../src/control/certificates.ts'
+import { certify, generateAuthority } from '../../src/control/certificates.ts'
 import type { WorkerId } from '../../src/identity/execution.ts'
 import type { Hello } from '../../src/wire/cluster-calls.ts'
 import { encodeFrame, FrameType, payloadOf } from '../../src/wire/frame.ts'
@@ -29,8 +30,8 @@ const W2 = { role: 'worker', worker: 'w2' as WorkerId } as const
 
 /** Whoever issued them, their holder trusts the cluster's authority. */
 async function credentialsOf(peer: PeerName, issuer = authority): Promise<TlsCredentials> {
-  const { key, publicKey } = await generatePeerKey()
-  return { ...(await certify(issuer, peer, publicKey)), ca: authority.cert, key }
+  const { key, publicKey } = generatePeerKey()
+  return { ...(await certify(issuer, peer, publicKey, 3_600_000)), ca: authority.cert, key }
 }
 
 /** Echoes frames to whoever it accepts. */
@@ -79,6 +80,7 @@ test.each([
   ['no certificate', async () => ({})],
   ["another authority's certificate", () => credentialsOf(W1, stranger)],
   ["another worker's certificate", () => credentialsOf(W2)],
+  ["a pod's certificate, and no word of its UID", () => credentialsOf({ ...W1, podUid: 'uid' })],
   ["the control plane's certificate", () => credentialsOf(CONTROL)],
   ['TLS 1.2', async () => ({ ...(await credentialsOf(W1)), maxVersion: 'TLSv1.2' as const })],
 ])('a listener refuses a client with %s', async (_, options) => {

@@ -5,12 +5,12 @@ import { CONTROL_UID } from '../../src/channels/cluster-network.ts'
 import { SocketFolder } from '../../src/channels/socket-folder.ts'
 import { bundle } from '../../src/cli/setup/programs.ts'
 import { KiB } from '../../src/common/limits.ts'
-import { Secrets } from '../../src/control/signer.ts'
 import { asUser } from '../../src/linux/spawn.ts'
 import { BRIDGE_SOCKET, BRIDGE_UID_BASE } from '../../src/wire/bridge-calls.ts'
 import { GUEST_ADDRESS, UPLINK_SOCKET } from '../../src/wire/egress.ts'
 import { jailIn } from '../../src/worker/machine/bridge-process.ts'
 import { type GuestNote, Server } from '../support/server.ts'
+import { keysOf } from '../support/stored.ts'
 
 let server: Server
 let guests: [GuestNote, GuestNote]
@@ -78,7 +78,7 @@ describe('even from inside the data folder', () => {
   const inData = (path: string) => path.slice(server.dataDir.length + 1)
   const filesOf = ({ folder }: GuestNote) =>
     [join(folder, 'disk'), join(folder, 'guest.json'), jailIn(folder)].map(inData)
-  const KEYS = ['control/secrets.json', 'control/cluster-ca.json', 'control/berth.db']
+  const KEYS = ['control/master-key.json', 'control/berth.db']
 
   // A user may well pass a folder that anyone can enter.
   beforeAll(() => chmodSync(server.dataDir, 0o755))
@@ -98,7 +98,8 @@ describe('even from inside the data folder', () => {
 })
 
 describe('verifiers cannot sign', () => {
-  const SIGNING = /createPrivateKey|generateKeyPair|\bcreateSign\b|subtle\.(sign|importKey)|tokenSecret|secrets\.json/
+  const SIGNING =
+    /createPrivateKey|generateKeyPair\w*\("ed25519|\bcreateSign\b|subtle\.(sign|importKey)|tokenSecret|master-key/
 
   test('of the bundled programs, only the control process contains a signer', async () => {
     const signers: string[] = []
@@ -131,10 +132,10 @@ describe('verifiers cannot sign', () => {
   }
 
   test('of the running processes, only the control process holds a private key', () => {
-    const stored = (name: string) => JSON.parse(readFileSync(join(server.dataDir, 'control', name), 'utf8'))
-    const { keys, tokenSecret } = Secrets.parse(stored('secrets.json'))
+    const stored = keysOf(server)
+    const { keys, tokenSecret } = stored.secrets
     const { d = '', x = '' } = keys[0] ?? {}
-    const secrets = [d, Buffer.from(d, 'base64url'), tokenSecret, stored('cluster-ca.json').key.split('\n')[2]]
+    const secrets = [d, Buffer.from(d, 'base64url'), tokenSecret, stored.clusterAuthority.key.split('\n')[2]]
     const holdsAny = (pid: number, needles = secrets) => {
       const memory = residentMemory(pid)
       return needles.some((needle) => memory.includes(needle))

@@ -1,5 +1,6 @@
 import type { Log } from '../../src/common/log.ts'
 import { type ControlPlane, createControlPlane } from '../../src/control/control-plane.ts'
+import { ownerName } from '../../src/control/replicas.ts'
 import { generateSecrets, Signer } from '../../src/control/signer.ts'
 import type { EdgeIdentity, WorkerId } from '../../src/identity/execution.ts'
 import { Router } from '../../src/routing/router.ts'
@@ -15,6 +16,7 @@ export interface Conditions {
   workers: number
   virtualMachines: boolean
   controllers: number
+  waitsForOwners: boolean
   leaseMs: number
   latency: number
   /** Of the links that carry renewals. */
@@ -35,6 +37,7 @@ export interface Controller {
   isReady: boolean
 }
 
+const RESOURCES = { cpus: 1, memoryMiB: 1, diskMiB: 1 }
 const signer = new Signer(generateSecrets())
 
 /** The real control planes, routers and workers, joined by simulated parts. */
@@ -75,7 +78,19 @@ export class Cluster {
       guestAuthority: { cert: '', certify: () => Promise.reject(new Error('no simulated sandbox has rules')) },
       newId: () => `n${++this.#lastId}`,
     }
-    const control = createControlPlane({ ...parts, ownAddresses: () => [] })
+    // Whether an owner is alive may be judged wrongly either way. Those who never wait race the most.
+    const isOwner = (owner: string) => (other: Controller) => ownerName(other.edge) === owner
+    const replicas = {
+      isAlive: async (owner: string) =>
+        this.conditions.waitsForOwners && Boolean(this.controllers.find(isOwner(owner))?.process.isAlive),
+    }
+    const control = createControlPlane({
+      ...parts,
+      replicas,
+      keyring: { surpass: async () => {} },
+      baseResources: RESOURCES,
+      sweepMs: 2000,
+    })
     const authorize = control.authority.authorize.bind(control.authority)
     control.authority.authorize = async (caller, scope) => {
       if (this.isAuthorityDown) throw new Error('the database is not answering')
@@ -85,11 +100,13 @@ export class Cluster {
     }
     const controller = { process, edge, control, router: new Router(control, parts), isReady: false }
     this.controllers[index] = controller
-    // Only the first takes snapshots, as a start releases every hold, whoever has it.
-    void Promise.resolve(index === 0 && control.snapshots.releaseHolds()).then(() => {
-      control.caretaker.start()
-      controller.isReady = true
-    })
+    // Holds are judged truly: a wrong guess there fails the caller's snapshot, as it must.
+    const { snapshots } = control
+    const release = snapshots.releaseHolds.bind(snapshots)
+    snapshots.releaseHolds = () =>
+      release(async (owner) => Boolean(this.controllers.find(isOwner(owner))?.process.isAlive))
+    control.caretaker.start()
+    queueMicrotask(() => (controller.isReady = true))
   }
 
   logOf({ name }: Process): Log {

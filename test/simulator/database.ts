@@ -15,7 +15,18 @@ export interface Commit {
   endsAt: number
 }
 
-const TABLES = ['audit', 'events', 'grants', 'labels', 'sandboxes', 'templates', 'workers', 'api_keys', 'tenants']
+const TABLES = [
+  'audit',
+  'settings',
+  'events',
+  'grants',
+  'labels',
+  'sandboxes',
+  'templates',
+  'workers',
+  'api_keys',
+  'tenants',
+]
 
 // One database serves every run, emptied in between: migrating it takes longer than a run.
 export const sqlite = new Sqlite(':memory:')

@@ -96,7 +96,7 @@ export const guards: Guard[] = [
   guard("the sweep's regard for a user's snapshot", 'sweeps', SWEPT,
     ['control/store/snapshot-references.ts', ".union(db.selectFrom('templates').select('snapshot_id as id').where('snapshot_id', 'in', ids))", '']),
   guard('the refusal of a new reference to a snapshot that has none', 'sweeps', [SWEPT, ERROR],
-    ['control/store/snapshot-references.ts', '.length > 0', '.length < 0']),
+    ['control/store/snapshot-references.ts', "throw new BerthError('not_found'", "void new BerthError('not_found'"]),
   guard('not counting frozen time against a timeout', 'timeouts', 'no timeout comes early',
     ['control/fleet.ts', 'known && now > known.leaseEnds', 'false']),
   guard('the second look at a timeout, once its worker is known to be live', 'timeouts', 'no timeout comes early',

@@ -57,6 +57,9 @@ export class Machine {
     void startWorker({
       placement: { worker: this.id, boot: ++this.boot, substrate: 'direct' },
       ...{ slots: SLOTS, clock: worker, log: this.cluster.logOf(worker), host: this.#hostOf(worker) },
+      premises: { home: this.id, store: 'store', baseImage: '0'.repeat(64) },
+      // These guard against an older database, and would hide the breaking of guards that need none.
+      generations: { mark: async () => {}, highest: async () => 0, list: async () => [], drop: async () => {} },
       closed: { ownAddresses: () => [], setCluster() {} },
       records: {
         load: () => [...this.records.values()],

@@ -32,7 +32,7 @@ export class Network {
     const controller = world.random.pick(this.cluster.controllers)
     if (!controller.process.isAlive || controller.process.isStopped || !controller.isReady) throw refused
     const wire = this.#connect(worker, controller.process, machine, 'outward')
-    controller.control.serveWorker(wire.far, machine.id)
+    controller.control.serveWorker(wire.far, { worker: machine.id })
     return wire.near
   }
 

@@ -106,7 +106,7 @@ export const scenarios = {
     const { random } = world
     const sometimes = (chance: number) => random.pick([0, 0, chance])
     const story = new Story(world, {
-      ...{ controllers: random.pick([1, 1, 2]), repeatedCalls: sometimes(0.4) },
+      ...{ controllers: random.pick([1, 1, 2]), waitsForOwners: random.chance(0.5), repeatedCalls: sometimes(0.4) },
       ...{ failingSaves: sometimes(0.3), failingLaunches: sometimes(0.25) },
     })
     const some = <T>(kinds: T[], count: number) => Array.from({ length: count }, () => random.pick(kinds))

@@ -22,7 +22,13 @@ export class Story {
   ) {
     const { random } = world
     this.cluster = new Cluster(world, {
-      ...{ workers: random.pick([2, 2, 3]), controllers: 1, leaseMs: 1500, virtualMachines: random.chance(0.35) },
+      ...{
+        workers: random.pick([2, 2, 3]),
+        controllers: 1,
+        waitsForOwners: false,
+        leaseMs: 1500,
+        virtualMachines: random.chance(0.35),
+      },
       ...{ latency: random.span(1, 30), leaseLatency: random.span(1, 30) },
       ...{ slowestStep: random.span(10, 200), slowQueries: random.pick([0, 0.05, 0.3]) },
       ...{ failingSaves: 0, failingLaunches: 0, repeatedCalls: 0, ...conditions },

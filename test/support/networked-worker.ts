@@ -27,14 +27,13 @@ export class NetworkedWorker {
   }
 
   async join(): Promise<void> {
-    const [{ name, server }, subnet, pid] = [this, this.#subnet, String(this.#holder.pid)]
+    const [{ name }, subnet, pid] = [this, this.#subnet, String(this.#holder.pid)]
     await until(() => readlinkSync(`/proc/${pid}/ns/net`) !== readlinkSync('/proc/self/ns/net'))
     await run(['ip', 'link', 'add', name, 'type', 'veth', 'peer', 'name', 'uplink', 'netns', pid])
     await run(['ip', 'address', 'add', `${subnet}.1/24`, 'dev', name])
     await this.setLink('up')
     await run(this.#inside('ip', 'address', 'add', `${subnet}.2/24`, 'dev', 'uplink'))
     await run(this.#inside('ip', 'link', 'set', 'uplink', 'up'))
-    await run([BERTH, 'enrol', name, '--data-dir', server.dataDir])
     await this.start()
   }
 
@@ -51,7 +50,7 @@ export class NetworkedWorker {
       ...OPEN,
     )
     const from = server.output.length
-    const child = spawn(command, args)
+    const child = spawn(command, args, { env: server.env })
     this.#supervisor = child
     for (const pipe of [child.stdout, child.stderr]) pipe.on('data', (bytes) => (server.output += bytes))
     await until(() => server.output.includes(`Worker ${name} is running`, from))

@@ -6,6 +6,7 @@ import { join } from 'node:path'
 import { parseEnv } from 'node:util'
 import { Sandbox, type SandboxOpts } from 'e2b'
 import type { CgroupLocation } from '../../src/linux/cgroup.ts'
+import { newDatabase } from './postgres-client.ts'
 import { SLOWNESS, until } from './until.ts'
 
 export const BERTH = join(import.meta.dir, '../../bin/berth')
@@ -49,6 +50,8 @@ export class Server {
 
   /** A second start keeps the port, so that clients made before it still work. */
   async start(): Promise<this> {
+    const postgres = process.env.BERTH_TEST_POSTGRES
+    if (postgres) this.env.BERTH_DATABASE_URL ??= await newDatabase(postgres)
     const port = this.url ? new URL(this.url).port : '0'
     const child = spawn(BERTH, ['up', '--data-dir', this.dataDir, '--port', port, ...this.egressFlags, ...this.flags], {
       detached: true,
@@ -171,7 +174,7 @@ export class Server {
   }
 }
 
-function readIfPresent(path: string): string {
+export function readIfPresent(path: string): string {
   try {
     return readFileSync(path, 'utf8')
   } catch {

@@ -1,5 +1,3 @@
-import { Database } from 'bun:sqlite'
-import { readFileSync } from 'node:fs'
 import { Socket } from 'node:net'
 import { join } from 'node:path'
 import { CONTROL_UID } from '../../src/channels/cluster-network.ts'
@@ -7,7 +5,7 @@ import { SocketFolder } from '../../src/channels/socket-folder.ts'
 import { SocketLink } from '../../src/channels/socket-link.ts'
 import { type BerthError, reviveGuestError, toBerthError } from '../../src/common/errors.ts'
 import { identityOf } from '../../src/control/lifecycle/machine.ts'
-import { Secrets, Signer } from '../../src/control/signer.ts'
+import { Signer } from '../../src/control/signer.ts'
 import { CAPABILITY_LIFETIME, type Capability } from '../../src/identity/capability.ts'
 import type { EdgeIdentity, ExecutionIdentity, SandboxId } from '../../src/identity/execution.ts'
 import type { Refusal } from '../../src/identity/verdict.ts'
@@ -20,6 +18,7 @@ import { LinkPool } from '../../src/wire/link-pool.ts'
 import { type Arguments, type OperationName, operations, scopeOf } from '../../src/wire/operations.ts'
 import { Kind, readToEnd, Stream } from '../../src/wire/stream.ts'
 import type { Server } from './server.ts'
+import { keysOf, stateOf } from './stored.ts'
 
 /** An execution as the control plane knew it at one moment. It can still be presented once it is stale. */
 export interface Target {
@@ -64,16 +63,11 @@ export class StandInEdge implements Disposable {
     private readonly server: Pick<Server, 'dataDir'>,
     readonly identity: EdgeIdentity = { name: 'stand-in', boot: Date.now() },
   ) {
-    const secrets = readFileSync(join(server.dataDir, 'control/secrets.json'), 'utf8')
-    this.signer = new Signer(Secrets.parse(JSON.parse(secrets)))
+    this.signer = new Signer(keysOf(server).secrets)
   }
 
   capture({ sandboxId }: { sandboxId: string }): Target {
-    using db = new Database(join(this.server.dataDir, 'control/berth.db'), { readonly: true })
-    db.run('PRAGMA busy_timeout = 5000')
-    const row = db.query<{ state_json: string }, [string]>('SELECT state_json FROM sandboxes WHERE id = ?')
-    const state = JSON.parse(row.get(sandboxId)?.state_json ?? 'null')
-    if (!state) throw new Error(`there is no sandbox ${sandboxId}`)
+    const state = stateOf(this.server, { sandboxId })
     return { execution: identityOf(sandboxId as SandboxId, state), history: state.history }
   }
 

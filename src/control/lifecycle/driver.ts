@@ -2,7 +2,7 @@ import { backoff, type Clock, sleep, within } from '../../common/clock.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
 import { MINUTE, SECOND } from '../../common/limits.ts'
 import type { Placement } from '../../identity/execution.ts'
-import type { Needs } from '../../wire/cluster-calls.ts'
+import type { Needs, Surpassed } from '../../wire/cluster-calls.ts'
 import { GUEST_TRUST_VARIABLES } from '../../wire/guest-layout.ts'
 import type { Fleet, Worker } from '../fleet.ts'
 import type { Networks } from '../networks.ts'
@@ -112,7 +112,7 @@ export class Driver {
 
   async #launch(sandbox: Sandbox, worker: Worker, setbacks: unknown[]): Promise<Sandbox> {
     const { id, spec, state } = sandbox
-    let needs: Needs
+    let needs: Needs | Surpassed
     try {
       if (!this.fleet.isLive(worker)) throw new BerthError('unavailable', `worker ${worker.id} is unreachable`)
       needs = await (await this.fleet.call(worker)).launch({
@@ -127,6 +127,7 @@ export class Driver {
       const reason = noteSetback(error, setbacks)
       return this.#launchFailed(sandbox, await this.#nextWorker(sandbox), reason)
     }
+    if ('surpassedBy' in needs) return this.ledger.commit(sandbox, machine.surpassed(state, needs.surpassedBy))
     return this.ledger.commit(sandbox, machine.reactivated({ ...state, needs }, worker.placement))
   }
 

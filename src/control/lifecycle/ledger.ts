@@ -6,11 +6,15 @@ import { findSandbox, type Sandbox, swapState } from '../store/sandboxes.ts'
 import type { Database } from '../store/schema.ts'
 import type { State } from './machine.ts'
 
+/** The rest are looked at again by their own timers. */
+const POLLED_AT_ONCE = 1000
+
 export const notFound = (id: string) => new BerthError('not_found', `sandbox ${id} was not found`)
 
 /** Someone else changed the sandbox first: a delete, or another controller that has taken the operation over. */
 export class Overtaken extends BerthError {
-  constructor() {
+  /** The epoch that was no longer the sandbox's. */
+  constructor(readonly epoch?: number) {
     super('unavailable', 'another operation on the sandbox came first; try again')
   }
 }
@@ -26,10 +30,12 @@ export interface Change {
 /** The one place where sandboxes change state. */
 export class Ledger {
   readonly #watchers = new Map<SandboxId, Set<() => void>>()
+  #polled = new Map<string, number>()
 
   constructor(
     private readonly db: Database,
     private readonly clock: Clock,
+    readonly owner: string,
   ) {}
 
   /** Throws if there is no such sandbox, or it has ended. */
@@ -49,20 +55,36 @@ export class Ledger {
     const event = state === before.state ? undefined : this.#eventFor(state, detail)
     const after = await this.db.transaction().execute(async (tx) => {
       await provided?.(tx)
-      return swapState(tx, before, { state, event, endsAt: endsAt && Math.round(endsAt) })
+      return swapState(tx, before, { state, event, owner: this.owner, endsAt: endsAt && Math.round(endsAt) })
     })
-    if (!after) throw new Overtaken()
-    for (const changed of this.#watchers.get(before.id) ?? []) changed()
+    if (!after) throw new Overtaken(before.epoch)
+    this.#tell(before.id)
     return after
   }
 
-  /** Calls `changed` after each commit by this process. Returns how to stop. */
+  /** Calls `changed` after each commit by this process, and after a `poll` that may have found another's. Returns how to stop. */
   watch(id: SandboxId, changed: () => void): () => void {
     const watchers = this.#watchers.get(id) ?? new Set()
     this.#watchers.set(id, watchers.add(changed))
     return () => {
       if (watchers.delete(changed) && watchers.size === 0) this.#watchers.delete(id)
     }
+  }
+
+  /** One query for all that are watched, however many streams wait for them. */
+  async poll(): Promise<void> {
+    const ids = [...this.#watchers.keys()].slice(0, POLLED_AT_ONCE)
+    const rows =
+      ids.length > 0
+        ? await this.db.selectFrom('sandboxes').select(['id', 'epoch']).where('id', 'in', ids).execute()
+        : []
+    const last = this.#polled
+    this.#polled = new Map(rows.map(({ id, epoch }) => [id, epoch]))
+    for (const { id, epoch } of rows) if (last.get(id) !== epoch) this.#tell(id as SandboxId)
+  }
+
+  #tell(id: SandboxId): void {
+    for (const changed of this.#watchers.get(id) ?? []) changed()
   }
 
   #eventFor({ phase, generation, activation, placement }: State, detail: object | undefined): TimelineEvent {

@@ -1,18 +1,19 @@
 import { type Clock, sleep } from '../../common/clock.ts'
-import { BerthError, hasCode, toBerthError } from '../../common/errors.ts'
-import { KeyedQueue } from '../../common/keyed-queue.ts'
+import { BerthError, toBerthError } from '../../common/errors.ts'
 import { limits } from '../../common/limits.ts'
 import type { Placement, SandboxId, WorkerId } from '../../identity/execution.ts'
 import { type SnapshotRef, shortfall } from '../../wire/cluster-calls.ts'
 import type { Fleet, Wish } from '../fleet.ts'
 import type { Networks } from '../networks.ts'
 import { lockQuotas, requireRoomToResume } from '../quotas.ts'
+import type { Replicas } from '../replicas.ts'
 import { findByIdempotencyKey, insertSandbox, replaceSpec, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
 import type { Database } from '../store/schema.ts'
 import { requireReferenced } from '../store/snapshot-references.ts'
 import { DEFAULT_LIFE, Driver, type Outcome, unreachable } from './driver.ts'
 import { type Ledger, Overtaken } from './ledger.ts'
 import * as machine from './machine.ts'
+import { Turns } from './turns.ts'
 
 export interface NewSandbox {
   tenant: string
@@ -24,12 +25,15 @@ export interface NewSandbox {
 }
 
 const noRoom = () => new BerthError('unavailable', 'no worker has room for another sandbox; try again shortly')
-const wrongState = ({ id, state }: Sandbox, advice = '') =>
-  new BerthError('wrong_state', `sandbox ${id} is ${state.phase.name}${advice}`)
+function wrongState({ id, state: { phase } }: Sandbox, advice = ''): BerthError {
+  const way =
+    phase.name === 'lost' ? `: ${phase.reason}. Go back to a snapshot with POST /berth/v1/sandboxes/${id}/recover` : ''
+  return new BerthError('wrong_state', `sandbox ${id} is ${phase.name}${way || advice}`)
+}
 
 /** What can be asked of a sandbox. Requests for one sandbox take turns; a delete alone jumps the queue. */
 export class Lifecycle {
-  readonly #turns = new KeyedQueue<SandboxId>()
+  readonly #turns: Turns
   readonly #driver: Driver
   #closed = false
 
@@ -40,8 +44,10 @@ export class Lifecycle {
     private readonly clock: Clock,
     private readonly newId: () => string,
     networks: Pick<Networks, 'forActivation'>,
+    replicas: Pick<Replicas, 'isAlive'>,
   ) {
     this.#driver = new Driver(ledger, fleet, clock, newId, networks)
+    this.#turns = new Turns({ ledger, driver: this.#driver, fleet, replicas, clock })
   }
 
   /** From now on nothing is started or resumed. */
@@ -50,7 +56,11 @@ export class Lifecycle {
   }
 
   isBusy(id: SandboxId): boolean {
-    return this.#turns.isBusy(id)
+    return this.#turns.queue.isBusy(id)
+  }
+
+  get isIdle(): boolean {
+    return this.#turns.queue.isEmpty
   }
 
   async create({ tenant, template, spec, snapshot, lifeMs, idempotencyKey }: NewSandbox): Promise<Sandbox> {
@@ -59,16 +69,26 @@ export class Lifecycle {
       const earlier = idempotencyKey && (await findByIdempotencyKey(tx, tenant, idempotencyKey))
       if (earlier) return earlier
       await requireRoom()
-      if (snapshot) await requireReferenced(tx, snapshot.id)
       const state = machine.created(await this.#place({ needs: snapshot?.needs }, tx), this.newId(), snapshot)
+      if (snapshot) await requireReferenced(tx, snapshot.id)
       const startedAt = Math.round(this.clock.now())
       const id = this.newId() as SandboxId
-      const sandbox = { id, tenant, template, spec, state, epoch: 1, startedAt, endsAt: startedAt + lifeMs }
-      await insertSandbox(tx, sandbox, idempotencyKey)
-      return sandbox
+      const sandbox = {
+        id,
+        tenant,
+        template,
+        spec,
+        state,
+        epoch: 1,
+        owner: this.ledger.owner,
+        startedAt,
+        endsAt: startedAt + lifeMs,
+      }
+      if (await insertSandbox(tx, sandbox, idempotencyKey)) return sandbox
+      return (await findByIdempotencyKey(tx, tenant, idempotencyKey ?? '')) ?? Promise.reject(new Overtaken())
     })
-    return this.#turns.run(id, async () => {
-      const outcome = await this.#driver.drive(await this.ledger.load(id))
+    return this.#turns.queue.run(id, async () => {
+      const outcome = await this.#turns.settle(id)
       return outcome.sandbox.state.phase.name === 'paused' ? outcome.sandbox : this.#running(outcome)
     })
   }
@@ -163,7 +183,7 @@ export class Lifecycle {
 
   /** The owner's choice to give up all that happened since a snapshot. */
   recover(id: SandboxId, chosen: SnapshotRef | undefined): Promise<Sandbox> {
-    return this.#turns.run(id, async () => {
+    return this.#turns.queue.run(id, async () => {
       const sandbox = await this.ledger.load(id)
       const { phase, placement } = sandbox.state
       const snapshot = chosen ?? sandbox.state.snapshot
@@ -179,13 +199,14 @@ export class Lifecycle {
       if (!snapshot) throw new BerthError('wrong_state', `sandbox ${id} has no snapshot to go back to`)
       await this.#place({ needs: snapshot.needs })
       await sleep(this.clock, Math.max(0, wait + 1))
-      const rest = this.#driver.rest(sandbox, false)
+      const rest = { ...this.#driver.rest(sandbox, false), isRollback: true }
       const paused = await this.ledger.commit(
         sandbox,
         machine.rolledBack(sandbox.state, snapshot, this.newId(), rest),
         {
           detail: { reason: `rolled back to snapshot ${snapshot.id}` },
           provided: async (tx) => {
+            await this.fleet.lock(placement.worker, tx)
             if ((await fencedIn(tx)) > 0) throw new Overtaken()
             await requireReferenced(tx, snapshot.id)
           },
@@ -234,22 +255,9 @@ export class Lifecycle {
     await this.#driver.drive(await this.#driver.examine(sandbox, await this.fleet.get(sandbox.state.placement.worker)))
   }
 
-  /** Runs `action` on the sandbox at rest, having taken over and finished any operation that was left under way. */
+  /** Runs `action` on the sandbox at rest, once whatever was under way has been finished. */
   withTurn<T>(id: SandboxId, action: (sandbox: Sandbox) => Promise<T>): Promise<T> {
-    return this.#turns.run(id, async () => {
-      try {
-        let sandbox = await this.ledger.load(id)
-        if (machine.isUnderWay(sandbox.state.phase)) {
-          await this.#driver.drive(await this.ledger.commit(sandbox, sandbox.state))
-          sandbox = await this.ledger.load(id)
-        }
-        return await action(sandbox)
-      } catch (error) {
-        // If a delete is why it failed, it is as if the delete had come first.
-        if (!hasCode(error, 'not_found')) await this.ledger.load(id)
-        throw error
-      }
-    })
+    return this.#turns.take(id, action)
   }
 
   async #place(wish: Wish, db?: Database): Promise<Placement> {
@@ -294,12 +302,6 @@ export class Lifecycle {
 
   async #requireServing(sandbox: Sandbox): Promise<void> {
     const { phase, placement } = sandbox.state
-    if (phase.name === 'lost') {
-      throw wrongState(
-        sandbox,
-        `: ${phase.reason}. Go back to a snapshot with POST /berth/v1/sandboxes/${sandbox.id}/recover`,
-      )
-    }
     if (phase.name !== 'running') throw wrongState(sandbox)
     if (!this.fleet.isLive(await this.fleet.get(placement.worker))) throw unreachable(sandbox)
   }

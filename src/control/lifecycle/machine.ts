@@ -14,6 +14,8 @@ export type Paused = {
   wake: boolean
   /** What was left of its time. */
   remainingMs: number
+  /** Its owner has chosen to go back to this snapshot. */
+  isRollback?: boolean
 }
 
 export type Phase =
@@ -78,6 +80,15 @@ export function launchFailed(state: State, next: Placement | undefined, reason: 
   if (phase.name !== 'starting') return state
   if (next) return nextGeneration(state, next, { ...phase, tried: [...phase.tried, state.placement.worker] })
   return phase.otherwise ? { ...state, phase: phase.otherwise } : ended(state, `it could not be started: ${reason}`)
+}
+
+/** The database is older than what has run. Going on from its snapshot would be a rollback, which is the owner's choice. */
+export function surpassed(state: State, generation: number): State {
+  const { phase, placement } = state
+  if (phase.name === 'starting' && phase.otherwise?.isRollback)
+    return nextGeneration({ ...state, generation }, placement, phase)
+  const reason = `it has run as generation ${generation} since the database's record of it`
+  return { ...state, generation, phase: { name: 'lost', reason } }
 }
 
 /** After a launch, a restart of the worker, or an abandoned save. An activation is never used twice. */

@@ -1,16 +1,24 @@
 import { type SQLQueryBindings, Database as Sqlite } from 'bun:sqlite'
 import { Kysely, Migrator, SqliteDialect } from 'kysely'
-import { hasCode, messageOf } from '../../common/errors.ts'
+import { hasCode, messageOf, Outage } from '../../common/errors.ts'
 import { MiB } from '../../common/limits.ts'
 import { migrations } from './migrations.ts'
+import { isPostgres, postgresDialect } from './postgres.ts'
 import type { Database, Schema } from './schema.ts'
 
 /** Bun's own cache holds 20, fewer than one move uses. */
 const STATEMENTS_KEPT = 500
 const RESERVE = 16 * MiB
 
-/** Opens or creates the database, and brings it up to this release's schema. */
-export async function openDatabase(path: string): Promise<Database> {
+/** Opens a SQLite file or a postgres:// URL, and brings it up to this release's schema. */
+export async function openDatabase(location: string): Promise<Database> {
+  if (!isPostgres(location)) return openSqlite(location)
+  const db = new Kysely<Schema>({ dialect: postgresDialect(location) })
+  await migrate(db)
+  return db
+}
+
+async function openSqlite(path: string): Promise<Database> {
   const sqlite = new Sqlite(path)
   // FULL, since a pause is acknowledged on the strength of a commit.
   sqlite.run(
@@ -37,6 +45,7 @@ function reserveRoom(sqlite: Sqlite): void {
 
 export async function migrate(db: Database): Promise<void> {
   const { error } = await new Migrator({ db, provider: { getMigrations: async () => migrations } }).migrateToLatest()
+  if (error instanceof Outage) throw error
   if (error) throw new Error(`cannot migrate the database; was it written by a newer Berth? ${messageOf(error)}`)
 }
 

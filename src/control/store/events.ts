@@ -5,7 +5,12 @@ import type { Database } from './schema.ts'
 export type TimelineEvent = { at: number; kind: string; [detail: string]: unknown }
 
 export async function insertEvents(db: Database, sandbox: string, events: TimelineEvent[]): Promise<void> {
-  const rows = events.map(({ at, kind, ...detail }) => ({ sandbox, at, kind, detail_json: JSON.stringify(detail) }))
+  const rows = events.map(({ at, kind, ...detail }) => ({
+    sandbox,
+    at: Math.round(at),
+    kind,
+    detail_json: JSON.stringify(detail),
+  }))
   await db.insertInto('events').values(rows).execute()
   // Apart, so that a busy guest's egress cannot push out the story of its executions.
   for (const isEgress of new Set(events.map(({ kind }) => kind === 'egress'))) {

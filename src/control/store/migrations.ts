@@ -1,11 +1,22 @@
-import type { ColumnDefinitionBuilder, Kysely, Migration } from 'kysely'
+import { type ColumnDefinitionBuilder, type Kysely, type Migration, PostgresAdapter } from 'kysely'
 
 const required = (column: ColumnDefinitionBuilder) => column.notNull()
 const key = (column: ColumnDefinitionBuilder) => column.notNull().primaryKey()
 const ofSandbox = (column: ColumnDefinitionBuilder) => column.notNull().references('sandboxes.id').onDelete('cascade')
 const ofTenant = (column: ColumnDefinitionBuilder) => column.references('tenants.id')
 
-async function initial({ schema }: Kysely<unknown>): Promise<void> {
+async function initial(db: Kysely<unknown>): Promise<void> {
+  const { schema } = db
+  const serial = db.getExecutor().adapter instanceof PostgresAdapter ? 'bigserial' : 'integer'
+  await schema.createTable('settings').addColumn('name', 'text', key).addColumn('value', 'text', required).execute()
+  await schema
+    .createTable('replicas')
+    .addColumn('name', 'text', key)
+    .addColumn('boot', 'bigint', required)
+    .addColumn('alive_until', 'bigint', required)
+    .addColumn('machine_json', 'text', required)
+    .addColumn('key_version', 'bigint', required)
+    .execute()
   await schema
     .createTable('tenants')
     .addColumn('id', 'text', key)
@@ -37,6 +48,9 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     .addColumn('slots', 'integer', required)
     .addColumn('lease_ends', 'bigint', required)
     .addColumn('draining', 'integer', required)
+    .addColumn('home', 'text', required)
+    .addColumn('key_version', 'bigint', required)
+    .addColumn('room', 'integer', required)
     .execute()
   await schema
     .createTable('templates')
@@ -59,6 +73,7 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     .addColumn('spec_json', 'text', required)
     .addColumn('state_json', 'text', required)
     .addColumn('epoch', 'bigint', required)
+    .addColumn('owner', 'text', required)
     .addColumn('started_at', 'bigint', required)
     .addColumn('ends_at', 'bigint', required)
     .addColumn('phase', 'text', required)
@@ -72,9 +87,8 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
   await schema
     .createTable('labels')
     .addColumn('sandbox', 'text', ofSandbox)
-    .addColumn('key', 'text', required)
-    .addColumn('value', 'text', required)
-    .addPrimaryKeyConstraint('labels_key', ['sandbox', 'key'])
+    .addColumn('digest', 'text', required)
+    .addPrimaryKeyConstraint('labels_key', ['sandbox', 'digest'])
     .execute()
   await schema
     .createTable('grants')
@@ -85,7 +99,7 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     .execute()
   await schema
     .createTable('events')
-    .addColumn('id', 'integer', (column) => column.primaryKey().autoIncrement())
+    .addColumn('id', serial, (column) => column.primaryKey())
     .addColumn('sandbox', 'text', ofSandbox)
     .addColumn('at', 'bigint', required)
     .addColumn('kind', 'text', required)
@@ -113,12 +127,16 @@ async function initial({ schema }: Kysely<unknown>): Promise<void> {
     ['sandboxes', 'pending_snapshot_id'],
     ['templates', 'snapshot_id'],
     ['templates', 'tenant', 'created_at', 'id'],
+    ['templates', 'kind'],
+    ['templates', 'source'],
+    ['workers', 'room desc', 'id'],
+    ['labels', 'digest'],
     ['grants', 'issued_at'],
     ['events', 'sandbox', 'id'],
   ]
   for (const [table, ...columns] of indexes) {
     await schema
-      .createIndex(`${table}_by_${columns.join('_')}`)
+      .createIndex(`${table}_by_${columns.join('_').replace(' ', '_')}`)
       .on(table)
       .columns(columns)
       .execute()

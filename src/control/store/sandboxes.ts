@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto'
 import type { Selectable } from 'kysely'
 import type { SandboxId } from '../../identity/execution.ts'
 import type { Resources } from '../../wire/cluster-calls.ts'
@@ -34,6 +35,7 @@ export interface Sandbox {
   spec: SandboxSpec
   state: State
   epoch: number
+  owner: string
   startedAt: number
   endsAt: number
 }
@@ -55,9 +57,13 @@ const fromRow = (row: Selectable<Schema['sandboxes']>): Sandbox => ({
   spec: JSON.parse(row.spec_json),
   state: JSON.parse(row.state_json),
   epoch: row.epoch,
+  owner: row.owner,
   startedAt: row.started_at,
   endsAt: row.ends_at,
 })
+
+const labelDigests = (metadata: Record<string, string>) =>
+  Object.entries(metadata).map((pair) => createHash('sha256').update(JSON.stringify(pair)).digest('base64'))
 
 function stateColumns(state: State) {
   const placement = isOnWorker(state.phase) ? state.placement : undefined
@@ -83,16 +89,24 @@ export async function findByIdempotencyKey(db: Database, tenant: string, key: st
   return row && fromRow(row)
 }
 
-export async function insertSandbox(db: Database, sandbox: Sandbox, idempotencyKey: string | undefined): Promise<void> {
-  const { id, tenant, template, spec, epoch } = sandbox
+/** False if another replica has just taken that idempotency key. */
+export async function insertSandbox(
+  db: Database,
+  sandbox: Sandbox,
+  idempotencyKey: string | undefined,
+): Promise<boolean> {
+  const { id, tenant, template, spec, epoch, owner } = sandbox
   const times = { started_at: sandbox.startedAt, ends_at: sandbox.endsAt }
-  const row = { id, tenant, template, epoch, idempotency_key: idempotencyKey, spec_json: JSON.stringify(spec) }
-  await db
+  const row = { id, tenant, template, epoch, owner, idempotency_key: idempotencyKey, spec_json: JSON.stringify(spec) }
+  const { numInsertedOrUpdatedRows } = await db
     .insertInto('sandboxes')
     .values({ ...row, ...times, ...stateColumns(sandbox.state) })
-    .execute()
-  const labels = Object.entries(spec.metadata).map(([key, value]) => ({ sandbox: id, key, value }))
+    .onConflict((conflict) => conflict.doNothing())
+    .executeTakeFirst()
+  if (!numInsertedOrUpdatedRows) return false
+  const labels = labelDigests(spec.metadata).map((digest) => ({ sandbox: id, digest }))
   if (labels.length > 0) await db.insertInto('labels').values(labels).execute()
+  return true
 }
 
 export async function replaceSpec(db: Database, id: SandboxId, spec: SandboxSpec): Promise<void> {
@@ -107,9 +121,9 @@ export async function replaceSpec(db: Database, id: SandboxId, spec: SandboxSpec
 export async function swapState(
   db: Database,
   before: Sandbox,
-  change: { state: State; endsAt?: number; event?: TimelineEvent },
+  change: { state: State; owner: string; endsAt?: number; event?: TimelineEvent },
 ): Promise<Sandbox | undefined> {
-  const { state, endsAt, event } = change
+  const { state, owner, endsAt, event } = change
   // An ended sandbox is kept only for its timeline, so its variables, which may be secrets, go now.
   const erased = state.phase.name === 'ended' && {
     idempotency_key: null,
@@ -117,7 +131,7 @@ export async function swapState(
   }
   const row = await db
     .updateTable('sandboxes')
-    .set({ ...stateColumns(state), ...erased, epoch: before.epoch + 1, ends_at: endsAt })
+    .set({ ...stateColumns(state), ...erased, epoch: before.epoch + 1, owner, ends_at: endsAt })
     .where('id', '=', before.id)
     .where('epoch', '=', before.epoch)
     .returningAll()
@@ -129,9 +143,8 @@ export async function swapState(
 export async function listSandboxes(db: Database, tenant: string, filter: SandboxFilter): Promise<Sandbox[]> {
   const { order, after, template, startedAfter } = filter
   let query = db.selectFrom('sandboxes').selectAll().where('tenant', '=', tenant).where('phase', 'in', filter.phases)
-  for (const [key, value] of Object.entries(filter.metadata)) {
-    const labelled = db.selectFrom('labels').select('sandbox').where('key', '=', key).where('value', '=', value)
-    query = query.where('id', 'in', labelled)
+  for (const digest of labelDigests(filter.metadata)) {
+    query = query.where('id', 'in', db.selectFrom('labels').select('sandbox').where('digest', '=', digest))
   }
   if (template !== undefined) query = query.where('template', '=', template)
   if (startedAfter !== undefined) query = query.where('started_at', '>=', startedAfter)

@@ -13,6 +13,8 @@ export interface Schema {
     max_snapshots: number | null
     requests_per_second: number | null
   }
+  settings: { name: string; value: string }
+  replicas: { name: string; boot: number; alive_until: number; machine_json: string; key_version: number }
   api_keys: {
     id: string
     tenant: string
@@ -33,13 +35,18 @@ export interface Schema {
     slots: number
     lease_ends: number
     draining: number
+    home: string
+    /** The oldest key bundle that it or any of its gateways holds. */
+    key_version: number
+    /** Only orders workers for placement. Each renewal sets it right. */
+    room: number
   }
   templates: {
     id: string
     /** Null for those that every tenant has. */
     tenant: string | null
     alias: string | null
-    /** A `hold` only keeps a snapshot from being swept. */
+    /** A `hold` only keeps a snapshot from being swept. Its spec is the replica that has it. */
     kind: 'image' | 'snapshot' | 'hold'
     spec_json: string
     snapshot_id: string | null
@@ -55,6 +62,8 @@ export interface Schema {
     state_json: string
     /** Rises with each change of state, and fences whoever read the one before. */
     epoch: number
+    /** The replica that made that change, and so drives whatever is under way. */
+    owner: string
     started_at: number
     ends_at: number
     // Copies of parts of the state, for queries.
@@ -65,7 +74,8 @@ export interface Schema {
     snapshot_id: string | null
     pending_snapshot_id: string | null
   }
-  labels: { sandbox: string; key: string; value: string }
+  /** Of a key and its value, which can be too long to index, or hold what PostgreSQL cannot. */
+  labels: { sandbox: string; digest: string }
   /** Which API keys have obtained a sandbox's access token. */
   grants: { sandbox: string; api_key: string; issued_at: number }
   secrets: {

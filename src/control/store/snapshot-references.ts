@@ -14,7 +14,22 @@ export async function unreferenced(db: Database, ids: string[]): Promise<string[
   return ids.filter((id) => !referenced.has(id))
 }
 
-/** For the transaction that adds a reference to a stored snapshot. One that has lost its last may be being swept. */
+/**
+ * For the transaction that adds a reference to a stored snapshot. One that has lost its last may be being swept. An
+ * update that changes nothing locks one reference, so that it lasts until the new one is committed.
+ */
 export async function requireReferenced(tx: Database, id: string): Promise<void> {
-  if ((await unreferenced(tx, [id])).length > 0) throw new BerthError('not_found', `snapshot ${id} has been deleted`)
+  for (const table of ['templates', 'sandboxes'] as const) {
+    for (;;) {
+      const holder = await tx.selectFrom(table).select('id').where('snapshot_id', '=', id).limit(1).executeTakeFirst()
+      if (!holder) break
+      const lock = tx
+        .updateTable(table)
+        .set({ snapshot_id: id })
+        .where('id', '=', holder.id)
+        .where('snapshot_id', '=', id)
+      if ((await lock.executeTakeFirst()).numUpdatedRows > 0n) return
+    }
+  }
+  throw new BerthError('not_found', `snapshot ${id} has been deleted`)
 }
