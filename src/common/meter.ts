@@ -1,7 +1,7 @@
 /** Every metric, without its `berth_` prefix. No label takes its values from a tenant, a sandbox or a caller's text. */
 export const instruments = {
   counters: {
-    requests_total: { help: 'HTTP requests answered', labelNames: ['route', 'status'] },
+    requests_total: { help: 'HTTP requests that have ended', labelNames: ['route', 'status'] },
     refusals_total: { help: 'Refusals that reached this edge', labelNames: ['verdict', 'reason'] },
     repairs_total: { help: 'Operations sent again, to a later execution, after a refusal', labelNames: [] },
     route_lookups_total: { help: 'Operations started, by whether their route was cached', labelNames: ['cache'] },

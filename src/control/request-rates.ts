@@ -26,7 +26,7 @@ export class RequestRates {
     bucket.tokens = Math.min(perSecond, bucket.tokens + ((now - bucket.at) * perSecond) / SECOND)
     bucket.at = now
     if (bucket.tokens < 1)
-      throw new BerthError('rate_limited', `tenant ${tenant} is limited to ${perSecond} requests a second`)
+      throw new BerthError('rate_limited', `tenant ${tenant} is over its request rate, ${perSecond} a second`)
     bucket.tokens--
   }
 }

@@ -1,6 +1,7 @@
+import type { ServerResponse } from 'node:http'
 import { transformSplitEnvelope } from '@connectrpc/connect/protocol'
 import type { z } from 'zod'
-import { BerthError, errorCodes, hasCode, toBerthError } from '../../../common/errors.ts'
+import { BerthError, errorCodes, hasCode, retryHeaders, toBerthError } from '../../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../../common/limits.ts'
 import { parse, parseJson } from '../../../common/parse.ts'
 import type { Operation } from '../../../routing/operation.ts'
@@ -23,6 +24,8 @@ export interface Method {
   operation: CallerOperation
   contentType: string
   serve(exchange: Exchange): Promise<void>
+  /** Answers with an error, when nothing has been sent yet. */
+  refuse(response: ServerResponse, error: BerthError): void
 }
 
 /** The sandbox user that a call names, as `Basic base64("name:")`. */
@@ -47,7 +50,7 @@ const TOO_LARGE = `a message is over ${limits.rpcMessage / MiB} MiB; send it in 
 const decode = <T>(schema: z.ZodType<T>, bytes: Buffer) => parse(schema, parseJson(bytes, 'the message'), 'request')
 const connectError = (error: BerthError) => ({ code: errorCodes[error.code].connect, message: error.message })
 
-export function sendUnaryError({ response }: Pick<Exchange, 'response'>, error: BerthError): void {
+function refuseByStatus(response: ServerResponse, error: BerthError): void {
   sendError(response, error, connectError(error))
 }
 
@@ -63,7 +66,7 @@ export function unary<T>(
     )
     sendJson(exchange.response, 200, await handle(request, exchange))
   }
-  return { operation, contentType: 'application/json', serve }
+  return { operation, contentType: 'application/json', serve, refuse: refuseByStatus }
 }
 
 /** A streamed request's messages. */
@@ -90,6 +93,15 @@ function envelope(flags: number, json: string, encoding: 'utf8' | 'latin1' = 'ut
   bytes.writeUInt8(flags)
   bytes.writeUInt32BE(bytes.write(json, ENVELOPE_BYTES, encoding), 1)
   return bytes
+}
+
+const endOfStream = (error?: BerthError) =>
+  envelope(END_OF_STREAM, JSON.stringify({ error: error && connectError(error) }))
+
+/** Connect's clients take a 429 on a stream for a server that is out of reach, so that refusal goes in the stream. */
+function refuseStream(response: ServerResponse, error: BerthError): void {
+  if (error.code !== 'rate_limited') refuseByStatus(response, error)
+  else response.writeHead(200, { 'content-type': STREAM_TYPE, ...retryHeaders(error) }).end(endOfStream(error))
 }
 
 /** A streamed answer. Until its first message, an error can still be an HTTP status. */
@@ -124,7 +136,7 @@ export class Answer {
 
   finish(error?: BerthError): void {
     clearInterval(this.#keepalive)
-    this.#start().end(envelope(END_OF_STREAM, JSON.stringify({ error: error && connectError(error) })))
+    this.#start().end(endOfStream(error))
   }
 
   #write(bytes: Buffer): Promise<void> | undefined {
@@ -157,7 +169,7 @@ export function streaming(
       answer.finish(isGone ? new BerthError(error.code, error.message.replace('was not found', 'has stopped')) : error)
     }
   }
-  return { operation, contentType: STREAM_TYPE, serve }
+  return { operation, contentType: STREAM_TYPE, serve, refuse: refuseStream }
 }
 
 /** A call with one request and a streamed answer. */

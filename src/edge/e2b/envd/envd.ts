@@ -10,7 +10,7 @@ import { notBuilt } from '../../api.ts'
 import { discardBody } from '../../request-body.ts'
 import { noteOn } from '../../request-log.ts'
 import { reported, sendError } from '../../responses.ts'
-import { type Method, sendUnaryError } from './connect.ts'
+import type { Method } from './connect.ts'
 import { allowAnyOrigin } from './cross-origin.ts'
 import { download } from './download.ts'
 import { Exchange } from './exchange.ts'
@@ -60,7 +60,7 @@ export class Envd {
       const error = reported(cause, request, this.log)
       const code = errorCodes[error.code].http
       if (response.headersSent) cutShort(response)
-      else if (method && error.code !== 'sandbox_gone') sendUnaryError({ response }, error)
+      else if (method && error.code !== 'sandbox_gone') method.refuse(response, error)
       else sendError(response, error, { code, message: error.message })
     } finally {
       if (!request.complete) discardBody(request)
