@@ -21,7 +21,8 @@ export interface ApiKey extends KeyTerms {
   createdAt: number
 }
 
-export const FIRST_TENANT = 'default'
+/** The terms of the key in the server's own settings. */
+export const FIRST_KEY: KeyTerms = { tenant: 'default', scopes: keyScopes }
 
 /** Older E2B clients insist on this shape. */
 export const generateApiKey = () => `e2b_${randomBytes(20).toString('hex')}`
@@ -65,11 +66,6 @@ export class ApiKeys {
       await keys.onConflict((conflict) => conflict.doNothing()).execute()
     })
     return { ...terms, id, createdAt: created_at }
-  }
-
-  /** A key from the server's own settings. */
-  register(hash: string, tenant: string, operator: boolean): Promise<ApiKey> {
-    return this.add(hash, { tenant, scopes: operator ? keyScopes : ['sandboxes', 'secrets'] })
   }
 
   async authenticate(secret: string | undefined): Promise<ApiKey> {

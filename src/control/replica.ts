@@ -7,7 +7,7 @@ import { SECOND } from '../common/limits.ts'
 import type { Log } from '../common/log.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
 import type { DialWorker } from '../wire/link-pool.ts'
-import { FIRST_TENANT } from './api-keys.ts'
+import { FIRST_KEY } from './api-keys.ts'
 import { certify, certifyHost } from './certificates.ts'
 import { startChore } from './chores.ts'
 import { createControlPlane } from './control-plane.ts'
@@ -84,7 +84,7 @@ export async function startReplica(settings: ReplicaSettings, secrets: ReplicaSe
   }
   await beat()
   const stopBeating = startChore(around, 'reach the database', replicas.beatMs, beat)
-  await control.apiKeys.register(settings.operatorKeyHash, FIRST_TENANT, true)
+  await control.apiKeys.add(settings.operatorKeyHash, FIRST_KEY)
   await control.templates.installBase({ resources: settings.baseResources }, clock.now())
 
   async function serve(): Promise<void> {

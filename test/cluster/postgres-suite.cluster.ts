@@ -6,7 +6,15 @@ import { Postgres } from './support/postgres.ts'
 
 // The same tests that `npm test` runs on SQLite: those that lean most on the store.
 
-const FILES = ['protocol/sandboxes', 'protocol/tenants', 'lifecycle/races', 'lifecycle/fork', 'lifecycle/recover']
+const FILES = [
+  'protocol/sandboxes',
+  'protocol/tenants',
+  'protocol/scopes',
+  'protocol/quotas',
+  'lifecycle/races',
+  'lifecycle/fork',
+  'lifecycle/recover',
+]
 
 await useEmptyNetwork()
 const postgres = await Postgres.start()

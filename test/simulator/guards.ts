@@ -131,4 +131,6 @@ export const guards: Guard[] = [
     ['control/authority.ts', 'authorization.at + CAPABILITY_LIFETIME', 'this.deps.clock.now() + CAPABILITY_LIFETIME']),
   guard('the check of the API key at each authorization', 'revocations', REVOKED,
     ['control/api-keys.ts', 'row.revoked_at !== null', 'false']),
+  guard("the check of the API key's expiry", 'revocations', REVOKED,
+    ['control/api-keys.ts', '(row.expires_at ?? Infinity) <= this.#now()', 'false']),
 ]

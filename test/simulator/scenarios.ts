@@ -127,7 +127,7 @@ export const scenarios = {
     await story.end()
   },
 
-  /** A stream outlives several capabilities and moves. Either its key is revoked, or it must run to its end. */
+  /** A stream outlives several capabilities and moves. Either its key expires or is revoked, or it must run to its end. */
   async revocations(world: World) {
     const { random } = world
     const story = new Story(world, { leaseMs: AMPLE_LEASE })
@@ -146,7 +146,9 @@ export const scenarios = {
     await world.sleep(random.between(0, 20 * SECOND))
     cluster.isAuthorityDown = hasOutage
     if (revokes) {
-      await cluster.first.control.apiKeys.revoke(owner.apiKey)
+      const { control, process } = cluster.first
+      const expiry = control.db.updateTable('api_keys').set({ expires_at: Math.floor(process.now()) })
+      await (random.chance(0.5) ? control.apiKeys.revoke(owner.apiKey) : expiry.execute())
       // When the edge cannot learn of it, the worker ends the stream, by its own clock and its next look at that.
       const lag = Math.max(0, ...cluster.machines.map(({ drift }) => -drift.skew)) + 2 * SECOND
       deadline = world.now + 135 * SECOND + (hasOutage ? lag : 0)

@@ -42,7 +42,7 @@ export class Story {
   async begin(sandboxes: number): Promise<void> {
     const { controllers, machines, first } = this.cluster
     const hasJoined = ({ id }: (typeof machines)[number]) => controllers.some(({ control }) => control.joined.has(id))
-    this.owner.apiKey = (await first.control.apiKeys.register('hash', TENANT, true)).id
+    this.owner.apiKey = (await first.control.apiKeys.add('hash', { tenant: TENANT, scopes: ['sandboxes'] })).id
     await this.until('the workers join', () => machines.every(hasJoined) && controllers.every((it) => it.isReady))
     while (this.owner.callers.length < sandboxes) await this.owner.create()
   }

@@ -126,6 +126,7 @@ async function initial(db: Kysely<unknown>): Promise<void> {
     ['sandboxes', 'snapshot_id'],
     ['sandboxes', 'pending_snapshot_id'],
     ['templates', 'snapshot_id'],
+    ['templates', 'tenant', 'kind'],
     ['templates', 'tenant', 'created_at', 'id'],
     ['templates', 'kind'],
     ['templates', 'source'],
