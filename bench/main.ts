@@ -7,6 +7,7 @@ import { moves } from './moves.ts'
 import { ports } from './ports.ts'
 import { publicApi } from './public-api.ts'
 import { formatRow, HEADING, type Row } from './report.ts'
+import { scale } from './scale.ts'
 
 const suites = {
   memory: memoryGrowth,
@@ -14,6 +15,7 @@ const suites = {
   ports: (server: Server) => ports(server.client),
   egress,
   moves,
+  scale,
 }
 
 const options = program

@@ -32,13 +32,16 @@ export class Admission {
     private readonly verifier: Verifier,
     private readonly clock: Clock,
     private readonly standingOf: (sandbox: SandboxId) => Standing | undefined,
+    private readonly hasLease: () => boolean,
   ) {}
 
   /** `suspended` is no verdict: the request may be right, but nothing can be served just now. */
   admit(token: string, presenter: EdgeIdentity, operationCode: number): Admitted | Refusal | 'suspended' {
     if (!this.verifier.bundle) return 'suspended'
     const capability = this.verifier.verify(token)
-    if ('verdict' in capability) return capability
+    // A rotation waits only for workers that hold a lease. The renewal that brings one back also brings its keys.
+    if ('verdict' in capability)
+      return capability.reason === 'unknown_key' && !this.hasLease() ? 'suspended' : capability
     const scope = operationByCode.get(operationCode)?.scope
     if (!scope || scope === 'manager') return deny('purpose')
     const use = checkUse(capability, presenter, scope, this.clock.now())

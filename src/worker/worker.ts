@@ -48,7 +48,12 @@ export async function startWorker(parts: WorkerParts) {
     injection: async (request) => (await lease.control()).injection(request),
   })
   await manager.recover()
-  const admission = new Admission(verifier, clock, (sandbox) => manager.executionOf(sandbox))
+  const admission = new Admission(
+    verifier,
+    clock,
+    (sandbox) => manager.executionOf(sandbox),
+    () => lease.isHeld,
+  )
 
   const done = () => ({})
   const service: WorkerService = {
@@ -76,7 +81,7 @@ export async function startWorker(parts: WorkerParts) {
 
   const observer = new Observer(parts)
   const address = await parts.listen((link, edge) => serveNodeApi(link, edge, { service, admission, observer, clock }))
-  const lease = new LeaseKeeper({
+  const lease: LeaseKeeper = new LeaseKeeper({
     ...parts,
     self: { placement, address, offer: host.offer, slots, premises },
     manager,

@@ -24,6 +24,8 @@ test('a key rotation under load gives no error, and a worker that missed it catc
   const there = await Sandbox.connect(sandbox.sandboxId, { ...second.client, timeoutMs: HOUR })
   const { worker } = await first.execution(sandbox)
   const idle = worker === 'w1' ? 'w2' : 'w1'
+  const behind = await first.create({ timeoutMs: HOUR })
+  await first.move(behind, idle)
 
   const key = (await first.api('POST', '/berth/v1/keys', { tenant: 'default' })).body
   const theirs = await Sandbox.connect(sandbox.sandboxId, { ...second.client, apiKey: key.key })
@@ -43,6 +45,7 @@ test('a key rotation under load gives no error, and a worker that missed it catc
     const before = await status()
     const absent = cluster.pidOf(idle)
     process.kill(absent, 'SIGSTOP')
+    let early: Promise<unknown>
     try {
       const begun = await first.api('POST', '/berth/v1/signing-keys/rotate')
       expect(begun).toMatchObject({ status: 202, body: { stage: 'publishing', signing: before.signing } })
@@ -50,9 +53,12 @@ test('a key rotation under load gives no error, and a worker that missed it catc
       await reaches('retiring')
       // It was waited for while its lease lasted.
       expect((await first.api('GET', '/berth/v1/workers')).body.find(({ id }) => id === idle).state).toBe('unreachable')
+      early = behind.files.write('early', 'signed with a key that its worker has not heard of')
+      await first.healthy()
     } finally {
       process.kill(absent, 'SIGCONT')
     }
+    await early
     await workerIs(first, idle, 'ready')
     await second.move(sandbox)
     await reaches('settled')

@@ -4,6 +4,7 @@ import { join } from 'node:path'
 import { Sandbox } from 'e2b'
 import { hashApiKey } from '../../src/control/api-keys.ts'
 import { envelope, RawClient, STREAM_TYPE } from '../support/envd.ts'
+import { query } from '../support/postgres-client.ts'
 import { Server } from '../support/server.ts'
 
 const server = await Server.start('--workers', '1')
@@ -86,7 +87,10 @@ describe('keys', () => {
 
   test('a key is shown once, and only its hash is stored', async () => {
     const folder = join(server.dataDir, 'control')
-    const stored = readdirSync(folder).reduce((all, name) => all + readFileSync(join(folder, name), 'latin1'), '')
+    const url = server.env.BERTH_DATABASE_URL
+    const stored = url
+      ? JSON.stringify(await query(url, "SELECT database_to_xml(true, false, '')::text"))
+      : readdirSync(folder).reduce((all, name) => all + readFileSync(join(folder, name), 'latin1'), '')
     const shown = JSON.stringify((await server.api('GET', '/berth/v1/keys')).body) + server.output
     expect(shown).toContain(alice.id)
     for (const key of [alice.key, server.key]) {
