@@ -56,16 +56,14 @@ export class S3Server {
   async start(): Promise<this> {
     const { host, port, wrapper } = this.#place
     const flags = {
-      dir: this.#folder,
+      dir: '/tmp',
       ip: '127.0.0.1',
       s3: true,
       's3.ip.bind': host,
       's3.port': port,
       's3.port.iceberg': 0,
-      's3.config': join(this.#folder, 's3.json'),
-      's3.localSocket': join(this.#folder, 's3.sock'),
+      's3.config': '/tmp/s3.json',
       'filer.port': port + 1,
-      'filer.localSocket': join(this.#folder, 'filer.sock'),
       'volume.port': port + 2,
       'volume.max': 64,
       'master.port': port + 3,
@@ -74,7 +72,9 @@ export class S3Server {
       'master.telemetry': false,
     }
     const options = Object.entries(flags).map(([name, value]) => `-${name}=${value}`)
-    const [command = '', ...args] = [...wrapper, await installS3(), '-logtostderr', 'server', ...options]
+    // Its parts meet at sockets in /tmp that are named by port, where two servers would mistake each other's for theirs.
+    const apart = ['unshare', '--mount', 'sh', '-c', 'mount --bind "$0" /tmp && exec "$@"', this.#folder]
+    const [command = '', ...args] = [...wrapper, ...apart, await installS3(), '-logtostderr', 'server', ...options]
     const log = join(this.#folder, 'log')
     const output = openSync(log, 'a')
     // Making a second volume would hold writes up for its first 15 seconds.
