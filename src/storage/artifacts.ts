@@ -54,8 +54,7 @@ export class Artifacts {
       const target = join(this.root, digest)
       await rename(folder, target).catch(async (error) => {
         if (!hasCode(error, 'ENOTEMPTY', 'EEXIST')) throw error
-        if ((await digestOfFolder(target)) === digest) return
-        for (const name of await readdir(folder)) await rename(join(folder, name), join(target, name))
+        if ((await digestOfFolder(target)) !== digest) await mend(target, folder)
       })
       await syncPath(this.root)
       return digest
@@ -63,6 +62,12 @@ export class Artifacts {
       await rm(folder, { recursive: true, force: true })
     }
   }
+}
+
+async function mend(target: string, sound: string): Promise<void> {
+  const names = await readdir(sound)
+  for (const name of await readdir(target)) if (!names.includes(name)) await rm(join(target, name))
+  for (const name of names) await rename(join(sound, name), join(target, name))
 }
 
 export async function digestOfFolder(folder: string): Promise<string> {

@@ -17,6 +17,13 @@ export interface Blobs {
   list(folder: string, page?: Page): Promise<string[]>
 }
 
+/** A blob's version changes whenever its bytes do. */
+export interface VersionedBlobs extends Blobs {
+  put(key: string, bytes: Buffer): Promise<string>
+  /** Undefined if it is absent. */
+  version(key: string): Promise<string | undefined>
+}
+
 export const NOTHING = Buffer.alloc(0)
 
 export const pageOf = (names: string[], { after = '', limit }: Page) =>

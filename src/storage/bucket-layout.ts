@@ -2,8 +2,7 @@ import { z } from 'zod'
 import { BerthError } from '../common/errors.ts'
 import { inParallel } from '../common/in-parallel.ts'
 import { SnapshotId } from '../wire/cluster-calls.ts'
-import { NOTHING, type Page } from './blobs.ts'
-import type { Bucket } from './bucket.ts'
+import { NOTHING, type Page, type VersionedBlobs } from './blobs.ts'
 import { compress, type Layout, type SnapshotWriter, type UseChunk, WIDTH } from './layout.ts'
 import type { LocalCache } from './local-cache.ts'
 import { Manifest, type Pack, PackName } from './manifest.ts'
@@ -30,7 +29,7 @@ export class BucketLayout implements Layout {
   readonly #packs: Packs
 
   constructor(
-    private readonly bucket: Bucket,
+    private readonly bucket: VersionedBlobs,
     cache: LocalCache,
   ) {
     this.#packs = new Packs(bucket, cache)

@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { type Blobs, type Page, pageOf } from './blobs.ts'
+import { type Page, pageOf, type VersionedBlobs } from './blobs.ts'
 import { type S3Request, S3Requests } from './s3-requests.ts'
 import type { S3Settings } from './s3-settings.ts'
 
@@ -19,7 +19,7 @@ const Listing = z.object({
 })
 
 /** Blobs in an S3 store. */
-export class Bucket implements Blobs {
+export class Bucket implements VersionedBlobs {
   readonly name: string
   readonly #prefix: string
   readonly #requests: S3Requests
@@ -36,7 +36,6 @@ export class Bucket implements Blobs {
     return code ? undefined : body
   }
 
-  /** Returns its version. */
   async put(key: string, body: Buffer): Promise<string> {
     return (await this.#requests.send({ ...this.#to('PUT', key), body })).etag ?? ''
   }
@@ -50,7 +49,6 @@ export class Bucket implements Blobs {
     return standing ?? body
   }
 
-  /** Changes whenever the blob does. Undefined if it is absent. */
   async version(key: string): Promise<string | undefined> {
     const { status, etag = '' } = await this.#requests.send(this.#to('HEAD', key), ({ status }) => status === 404)
     return status === 404 ? undefined : etag

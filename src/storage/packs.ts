@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { hasCode } from '../common/errors.ts'
 import { inParallel } from '../common/in-parallel.ts'
 import { MiB } from '../common/limits.ts'
-import type { Bucket } from './bucket.ts'
+import type { VersionedBlobs } from './blobs.ts'
 import type { UseChunk } from './layout.ts'
 import type { LocalCache } from './local-cache.ts'
 import type { Pack } from './manifest.ts'
@@ -17,7 +17,7 @@ const cachedAs = (name: string) => name.replace('/', '.')
 /** Packs in a bucket, with copies of the recently used on this machine. A name is never used twice. */
 export class Packs {
   constructor(
-    private readonly bucket: Bucket,
+    private readonly bucket: VersionedBlobs,
     private readonly cache: LocalCache,
   ) {}
 
