@@ -4,7 +4,7 @@ import { once } from 'node:events'
 import { mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { MiB } from '../../../src/common/limits.ts'
+import { SECOND } from '../../../src/common/limits.ts'
 import { Bucket } from '../../../src/storage/bucket.ts'
 import { S3Requests } from '../../../src/storage/s3-requests.ts'
 import { s3Settings } from '../../../src/storage/s3-settings.ts'
@@ -12,6 +12,8 @@ import { until } from '../../support/until.ts'
 import { fromCondaForge } from './programs.ts'
 
 const BUCKET = 'berth'
+/** For this long after it first answers, SeaweedFS may take one write and then hold up the next. */
+const WARM_UP = 16 * SECOND
 
 /** Needs the network the first time, so it must be called before a test enters its namespace. */
 export const installS3 = async () => join(await fromCondaForge('seaweedfs'), 'weed')
@@ -77,16 +79,17 @@ export class S3Server {
     const [command = '', ...args] = [...wrapper, ...apart, await installS3(), '-logtostderr', 'server', ...options]
     const log = join(this.#folder, 'log')
     const output = openSync(log, 'a')
-    // Making a second volume would hold writes up for its first 15 seconds.
-    const env = { PATH: process.env.PATH, WEED_MASTER_VOLUME_GROWTH_COPY_1: '1' }
+    const env = { PATH: process.env.PATH }
     const child = spawn(command, args, { cwd: this.#folder, env, stdio: ['ignore', output, output] })
     this.#process = child
     const requests = new S3Requests(s3Settings(this.store, this.env))
+    let warmAt = Infinity
     const tryWriting = async () => {
       await requests.send({ method: 'PUT', path: '' }, ({ status }) => status === 409)
-      await this.bucket().put('ready', Buffer.alloc(8 * MiB))
+      warmAt = Math.min(warmAt, Date.now() + WARM_UP)
+      await this.bucket().put('ready', Buffer.from('yes'))
       await this.bucket().remove('ready')
-      return true
+      return Date.now() > warmAt
     }
     await until(
       () => {
