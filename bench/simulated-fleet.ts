@@ -1,6 +1,6 @@
 import { sql } from 'kysely'
 import { HOUR } from '../src/common/limits.ts'
-import { FIRST_TENANT } from '../src/control/api-keys.ts'
+import { FIRST_KEY } from '../src/control/api-keys.ts'
 import { createControlPlane } from '../src/control/control-plane.ts'
 import { randomId } from '../src/control/ids.ts'
 import { Keyring } from '../src/control/keyring.ts'
@@ -78,7 +78,7 @@ export class SimulatedFleet {
       baseResources: resources,
       guestAuthority: { cert: '' },
     })
-    const key = await control.apiKeys.register('hash', FIRST_TENANT, true)
+    const key = await control.apiKeys.add('hash', FIRST_KEY)
     fleet.control = control
     fleet.#router = new Router(control, parts)
     fleet.#callerOf = (sandbox) => ({ sandbox, token: signer.token('access', sandbox, key.id) })
@@ -90,7 +90,7 @@ export class SimulatedFleet {
 
   create(lifeMs: number) {
     const spec = { image: IMAGE, resources, env: {}, metadata: {}, onTimeout: 'kill', autoResume: false }
-    return this.control.lifecycle.create({ tenant: FIRST_TENANT, template: 'base', spec, lifeMs })
+    return this.control.lifecycle.create({ tenant: FIRST_KEY.tenant, template: 'base', spec, lifeMs })
   }
 
   unusedCaller() {
