@@ -143,7 +143,7 @@ export class SimulatedFleet {
     const rows = await db.selectFrom('sandboxes').select(['id', 'worker']).orderBy('id').execute()
     const held = Map.groupBy(rows, ({ worker }) => worker)
     for (const { report, renew } of this.workers) {
-      report.well = held.get(report.address).map(({ id }) => ({ sandbox: id, generation: 1 }))
+      report.well = held.get(report.address).map(({ id }) => ({ sandbox: id, generation: 1, activation: 1 }))
       await renew()
     }
     this.#unused = rows.map(({ id }) => id)

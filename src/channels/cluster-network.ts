@@ -19,7 +19,7 @@ export const CONTROL_UID = 1_899_999_999
 export const CONTROL_ADDRESS = 'unix:control.sock'
 const HANDSHAKE_MS = 5 * SECOND
 export const JOIN_MS = 20 * SECOND
-const STRANGERS_AT_ONCE = 256
+export const STRANGERS_AT_ONCE = 256
 
 /** In PEM. */
 export interface KeyPair {
@@ -47,7 +47,7 @@ export function hostAndPort(address: string): { host: string; port: number } {
   return { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port) }
 }
 
-/** Serves a TLS client that has no certificate. `shown` is the one that this end presented to it. */
+/** Serves a TLS client that has no certificate. `shown` is the one that this end presented. `onClose` is taken. */
 export type ServeStranger = (link: Link, shown: Uint8Array) => void
 
 /**
@@ -56,7 +56,8 @@ export type ServeStranger = (link: Link, shown: Uint8Array) => void
  */
 export class ClusterNetwork {
   readonly #servers: tls.Server[] = []
-  #strangers = 0
+  /** Oldest first. */
+  readonly #strangers = new Set<Link>()
 
   constructor(
     private readonly self: Hello,
@@ -119,14 +120,16 @@ export class ClusterNetwork {
   }
 
   #hear(socket: tls.TLSSocket, serve: ServeStranger): void {
-    const link = new SocketLink(socket)
+    const link = new SocketLink(socket, { hostile: true })
     const deadline = setTimeout(() => link.close(new Error('it took too long')), JOIN_MS)
-    socket.on('close', () => {
+    link.onClose = () => {
       clearTimeout(deadline)
-      this.#strangers--
-    })
-    if (++this.#strangers > STRANGERS_AT_ONCE) link.close(new Error('too many are joining'))
-    else serve(link, new X509Certificate(this.#tls().cert).raw)
+      this.#strangers.delete(link)
+    }
+    // A join is quick, so it is the oldest that makes room: idle connections must not keep workers out.
+    const [oldest] = this.#strangers.add(link)
+    if (this.#strangers.size > STRANGERS_AT_ONCE) oldest?.close(new Error('too many are joining'))
+    serve(link, new X509Certificate(this.#tls().cert).raw)
   }
 
   #tls() {

@@ -9,7 +9,7 @@ import type { Fleet } from './fleet.ts'
 import type { Lifecycle } from './lifecycle/lifecycle.ts'
 import type { Replicas } from './replicas.ts'
 import type { Snapshots } from './snapshots.ts'
-import { sandboxIds } from './store/sandboxes.ts'
+import { onOrBoundFor, sandboxIds } from './store/sandboxes.ts'
 import type { Database } from './store/schema.ts'
 import type { Timeline } from './timeline.ts'
 
@@ -86,10 +86,10 @@ export class Caretaker {
     const { db, lifecycle, fleet } = this.deps
     if (worker) await fleet.setDraining(worker, true)
     const failures: unknown[] = []
-    const ids = await sandboxIds(db, { phases: ['starting', 'activating', 'running', 'saving'], worker })
-    // A move that is under way may be bringing its sandbox here.
-    const arriving = worker ? await sandboxIds(db, { phases: ['saving'] }) : []
-    await inParallel(new Set([...ids, ...arriving]), EVACUATIONS_AT_ONCE, (id) =>
+    const ids = worker
+      ? await onOrBoundFor(db, worker)
+      : await sandboxIds(db, { phases: ['starting', 'activating', 'running', 'saving'] })
+    await inParallel(ids, EVACUATIONS_AT_ONCE, (id) =>
       lifecycle.evacuate(id, worker).catch((error) => {
         if (this.#complain(id, error)) failures.push(error)
       }),

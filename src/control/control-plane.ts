@@ -85,9 +85,11 @@ export function createControlPlane(parts: ControlParts) {
       }
       await parts.keyring.surpass(renewal.keyVersions.own)
       const placed = await fleet.renew(renewal, (tx) => welcome(renewal.premises, tx))
-      const well = new Set(renewal.well.map(({ sandbox, generation }) => `${sandbox} ${generation}`))
-      for (const { sandbox, generation, boot } of placed) {
-        if (boot !== renewal.placement.boot || !well.has(`${sandbox} ${generation}`)) caretaker.suspect(sandbox)
+      const well = new Map(renewal.well.map((resident) => [resident.sandbox, resident]))
+      for (const { sandbox, generation, activation, boot } of placed) {
+        const held = well.get(sandbox)
+        const agrees = boot === placement.boot && held?.generation === generation && held.activation <= activation
+        if (!agrees) caretaker.suspect(sandbox)
       }
       const own = new Set(placed.map(({ sandbox }) => sandbox))
       for (const { sandbox, kind, detail } of renewal.notices)
@@ -101,7 +103,13 @@ export function createControlPlane(parts: ControlParts) {
       }
     },
     injection: ({ host, ...resident }) => networks.injection(worker, resident, host),
-    leave: () => caretaker.evacuate(worker).then(() => ({})),
+    async leave({ boot }) {
+      const known = (await fleet.get(worker)).placement.boot
+      if (boot < known) throw new BerthError('wrong_state', `a later start of ${worker} has joined`)
+      if (boot > known) throw new BerthError('unavailable', `this start of ${worker} has no lease yet`)
+      await caretaker.evacuate(worker)
+      return {}
+    },
   })
 
   /** Serves a link whose peer has proved to be that worker. */

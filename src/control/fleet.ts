@@ -176,7 +176,7 @@ export class Fleet {
       if (known && boot < known.placement.boot) throw new BerthError('wrong_state', `a later start of ${id} has joined`)
       const placed = await tx
         .selectFrom('sandboxes')
-        .select(['id as sandbox', 'generation', 'boot'])
+        .select(['id as sandbox', 'generation', 'activation', 'boot'])
         .where('worker', '=', id)
         .execute()
       // A namesake elsewhere would report them dead while they may still be serving.
@@ -211,7 +211,7 @@ export class Fleet {
         .values(row)
         .onConflict((conflict) => conflict.column('id').doUpdateSet(row))
         .execute()
-      return placed as (Resident & { boot: number })[]
+      return placed as (Resident & { activation: number; boot: number })[]
     })
   }
 

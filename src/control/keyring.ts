@@ -11,6 +11,8 @@ import type { Database } from './store/schema.ts'
 import { readSetting, settleSetting, swapSetting } from './store/settings.ts'
 
 const SETTING = 'keys'
+/** Past the versions that other workers may hold too. A fixed step, so that no worker's word can use them all up. */
+const LEAP = 1_000_000
 const Authority = z.object({ cert: z.string(), key: z.string() })
 
 const Keys = z.object({
@@ -102,7 +104,9 @@ export class Keyring {
   /** A worker takes only a later bundle than its own, which after a restore from backup the database's may not be. */
   async surpass(version: number): Promise<void> {
     if (version <= this.keys.secrets.version) return
-    await this.#change((secrets) => (version > secrets.version ? { ...secrets, version: version + 1 } : undefined))
+    await this.#change((secrets) =>
+      version > secrets.version ? { ...secrets, version: secrets.version + LEAP } : undefined,
+    )
   }
 
   async #change(step: (secrets: Secrets) => Promise<Secrets | undefined> | Secrets | undefined): Promise<void> {

@@ -40,13 +40,17 @@ export class Snapshots {
     return this.#whileHeld(id, memory, async ({ spec }, snapshot, hold) => {
       const template: TemplateSpec = { image: spec.image, resources: spec.resources, env: spec.env, snapshot }
       await this.db.transaction().execute(async (tx) => {
+        // Two that are given one name at once take turns.
+        if (name) await tx.updateTable('tenants').set({ id: tenant }).where('id', '=', tenant).execute()
         await requireRoomForSnapshot(tx, tenant)
         const templates = tx.updateTable('templates')
         if (name) await templates.set({ alias: null }).where('tenant', '=', tenant).where('alias', '=', name).execute()
-        await templates
+        const { numUpdatedRows } = await templates
           .set({ kind: 'snapshot', alias: name, spec_json: JSON.stringify(template) })
           .where('id', '=', hold)
-          .execute()
+          .executeTakeFirst()
+        if (!numUpdatedRows)
+          throw new BerthError('unavailable', 'the snapshot was given up during an outage; try again')
       })
       return this.templates.get(tenant, hold)
     })

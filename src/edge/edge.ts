@@ -50,9 +50,15 @@ export function createEdge(parts: EdgeParts, tls: KeyPair | undefined) {
   const ports = new PortProxy(router)
   measureFleet(control.fleet, parts.meter)
 
+  let unanswered = 0
+
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const [{ requestId }, answered] = [noteOn(request), observe(request, parts)]
-    response.on('close', () => answered(response.headersSent ? response.statusCode : UNANSWERED))
+    unanswered++
+    response.once('close', () => {
+      unanswered--
+      answered(response.headersSent ? response.statusCode : UNANSWERED)
+    })
     try {
       const target = targetOf(request)
       // A port's own answers are passed on as they are.
@@ -90,5 +96,5 @@ export function createEdge(parts: EdgeParts, tls: KeyPair | undefined) {
   const server = createHttpServer(tls)
   const events: EventEmitter = server
   events.on('request', serve).on('upgrade', upgrade)
-  return server
+  return Object.assign(server, { isIdle: () => unanswered === 0 })
 }

@@ -100,7 +100,7 @@ async function start(
     edge.close()
     while (!hasHeardEnough()) await sleep(clock, 20)
     if (config.local) control.lifecycle.close()
-    const isIdle = () => router.isIdle && control.lifecycle.isIdle
+    const isIdle = () => edge.isIdle() && router.isIdle && control.lifecycle.isIdle
     for (const until = clock.uptime() + config.drainMs; !isIdle() && clock.uptime() < until; ) await sleep(clock, 20)
     if (config.local) {
       await control.caretaker.evacuate()

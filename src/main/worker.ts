@@ -10,9 +10,7 @@ import { startLogging } from '../cli/logger.ts'
 import { startMetrics } from '../cli/metrics.ts'
 import type { WorkerConfig, WorkerSecrets } from '../cli/process-config.ts'
 import { serveStatus } from '../cli/status-server.ts'
-import { backoff, sleep } from '../common/clock.ts'
-import { hasCode, messageOf } from '../common/errors.ts'
-import { SECOND } from '../common/limits.ts'
+import { messageOf } from '../common/errors.ts'
 import type { Log } from '../common/log.ts'
 import { substrateOf, WorkerId } from '../identity/execution.ts'
 import { systemClock as clock } from '../linux/clock.ts'
@@ -31,7 +29,6 @@ import { RecordFolder } from '../worker/records.ts'
 import { startWorker } from '../worker/worker.ts'
 
 const RUNTIMES = { firecracker, gvisor }
-const LEAVE_PATIENCE = 30 * SECOND
 
 let worker: Awaited<ReturnType<typeof startWorker>> | undefined
 
@@ -40,22 +37,6 @@ async function exit(code: number): Promise<void> {
   worker?.lease.stop()
   await worker?.manager.settle()
   process.exit(code)
-}
-
-/** Has its sandboxes moved or paused. One may be placed here meanwhile, or the replica that was asked may die. */
-async function leave({ lease, manager }: NonNullable<typeof worker>): Promise<void> {
-  let patienceEnds = clock.uptime() + LEAVE_PATIENCE
-  for (let failures = 0; ; await sleep(clock, backoff(failures++))) {
-    try {
-      await (await lease.control()).leave({})
-      if (manager.isEmpty) return
-      lease.renewSoon()
-    } catch (error) {
-      if (failures === 0) patienceEnds = clock.uptime() + LEAVE_PATIENCE
-      if (manager.isEmpty) return
-      if (!hasCode(error, 'no_answer', 'unavailable') || clock.uptime() > patienceEnds) throw error
-    }
-  }
 }
 
 /** How it reaches the control plane, and is reached. */
@@ -169,7 +150,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
   if ('control' in config.membership) await joined
   else joined.catch((error) => log.error({ reason: messageOf(error) }, 'the control plane refuses this worker'))
   process.on('SIGTERM', () =>
-    leave(running).then(
+    running.leave().then(
       () => exit(0),
       () => exit(1),
     ),

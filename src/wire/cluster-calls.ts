@@ -80,7 +80,7 @@ export type Checkpoint = z.infer<typeof Checkpoint>
 
 /** `unadopted`: alive, but not yet activated under this boot. `cut_off`: alive, with its bridge gone. */
 export const Health = z.discriminatedUnion('state', [
-  z.object({ state: z.enum(['well', 'unadopted', 'cut_off']) }),
+  z.object({ state: z.enum(['well', 'unadopted', 'cut_off']), activation: z.int() }),
   z.object({ state: z.literal('dead'), reason: z.string() }),
 ])
 export type Health = z.infer<typeof Health>
@@ -134,7 +134,7 @@ export const Renewal = z.object({
   /** Its machine's addresses, and the digest of the cluster's as it last heard them. */
   machine: z.object({ addresses: z.array(z.string().max(45)), clusterDigest: z.string() }),
   /** The generations that it holds in good health. */
-  well: z.array(Resident),
+  well: z.array(Resident.extend({ activation: z.int() })),
   notices: z.array(
     z.object({
       sandbox: SandboxId,
@@ -163,7 +163,7 @@ export const controlCalls = {
   renew: { request: Renewal, reply: LeaseGrant },
   injection: { request: Resident.extend({ host: z.string() }), reply: Injection },
   /** Answers once the worker's sandboxes are moved or paused. */
-  leave: { request: done, reply: done },
+  leave: { request: z.object({ boot: counter }), reply: done },
 }
 export type ControlService = Service<typeof controlCalls>
 

@@ -74,7 +74,8 @@ export class Execution implements Standing {
   health(): Health {
     const reason = this.#death ?? this.guest.death()
     if (reason) return { state: 'dead', reason }
-    return { state: this.#bridgeIsLost ? 'cut_off' : this.openBridge ? 'well' : 'unadopted' }
+    const state = this.#bridgeIsLost ? 'cut_off' : this.openBridge ? 'well' : 'unadopted'
+    return { state, activation: this.identity?.activation ?? 0 }
   }
 
   /** Greets a new guest, and has it mount its root unless it was restored with one. */

@@ -62,8 +62,8 @@ export class SandboxManager {
     }
   }
 
-  get isEmpty(): boolean {
-    return this.#executions.size + this.#launching === 0
+  get occupied(): number {
+    return this.#executions.size + this.#launching
   }
 
   executionOf(sandbox: SandboxId): Execution | undefined {
@@ -133,7 +133,9 @@ export class SandboxManager {
       generation: execution.generation,
     })
     return {
-      well: held.filter(({ execution }) => execution.openBridge).map(residentOf),
+      well: held
+        .filter(({ execution }) => execution.openBridge)
+        .map((each) => ({ ...residentOf(each), activation: each.execution.identity?.activation ?? 0 })),
       notices: this.#notices.splice(0),
       gatewayKeys: held.flatMap(({ execution }) => (execution.openBridge ? execution.keyVersion : [])),
       /** Only what was held before the question can be judged by the answer. */
@@ -171,7 +173,7 @@ export class SandboxManager {
   async #start(launch: Launch): Promise<void> {
     const { host, slots } = this.deps
     this.#requireUnretired(launch)
-    if (this.#executions.size + this.#launching >= slots) throw new BerthError('unavailable', 'the worker is full')
+    if (this.occupied >= slots) throw new BerthError('unavailable', 'the worker is full')
     this.#launching++
     const guest = await host.start(launch).finally(() => this.#launching--)
     this.#requireUnretired(launch)

@@ -13,6 +13,7 @@ import { Admission } from './admission.ts'
 import type { ClosedRanges } from './egress/closed-ranges.ts'
 import type { Host } from './host.ts'
 import { LeaseKeeper } from './lease-keeper.ts'
+import { leave } from './leaving.ts'
 import { SandboxManager } from './manager.ts'
 import { serveNodeApi } from './node-api.ts'
 import { Observer } from './observer.ts'
@@ -88,5 +89,5 @@ export async function startWorker(parts: WorkerParts) {
     verifier,
   })
   lease.renewSoon()
-  return { manager, lease }
+  return { manager, lease, leave: () => leave({ boot: placement.boot, lease, manager, clock }) }
 }

@@ -1,5 +1,6 @@
 import { afterAll, expect, test } from 'bun:test'
 import { Sandbox } from 'e2b'
+import pg from 'pg'
 import { HOUR } from '../../src/common/limits.ts'
 import { command, terminal, withStreamsInFlight } from '../support/in-flight.ts'
 import { pathsIn, soleGuest, workerIs } from '../support/machine-state.ts'
@@ -166,6 +167,42 @@ test('a replica that is told to stop leaves sandboxes running, and a namesake di
   expect(await cluster.stop('c3')).toBe(0)
   expect(await first.execution(sandbox)).toEqual(before)
   await cluster.startReplica(2)
+})
+
+test('a replica that is told to stop answers the calls that it has begun', async () => {
+  const locker = new pg.Client(cluster.databaseUrl)
+  await locker.connect()
+  await locker.query('BEGIN; LOCK TABLE secrets')
+  const listed = second.api('GET', '/secrets')
+  await until(async () => (await cluster.sql('SELECT 1 FROM pg_locks WHERE NOT granted')).length > 0)
+  const exit = cluster.stop('c2')
+  const isHealthy = () =>
+    fetch('http://127.0.0.1:7402/health').then(
+      ({ ok }) => ok,
+      () => false,
+    )
+  await until(async () => !(await isHealthy()))
+  await locker.end()
+  expect([(await listed).status, await exit]).toEqual([200, 0])
+  await cluster.startReplica(2)
+})
+
+test('snapshots that take one name at both replicas at once all succeed, and one has the name', async () => {
+  const ids: string[] = []
+  for (const via of [first, second]) {
+    const paused = await via.create()
+    await paused.pause()
+    ids.push(paused.sandboxId)
+  }
+  for (let round = 0; round < 10; round++) {
+    const take = (id: string, index: number) =>
+      cluster.via(1 + index).api('POST', `/sandboxes/${id}/snapshots`, { name: 'same' })
+    expect((await Promise.all(ids.map(take))).map(({ status }) => status)).toEqual([201, 201])
+  }
+  expect(await cluster.sql("SELECT id FROM templates WHERE alias = 'same'")).toHaveLength(1)
+  for (const { id } of await cluster.sql("SELECT id FROM templates WHERE kind = 'snapshot'"))
+    await first.api('DELETE', `/templates/${id}`)
+  for (const id of ids) await Sandbox.kill(id, first.client)
 })
 
 test('a rolling restart of the workers, with client streams open, drops none', async () => {

@@ -28,6 +28,11 @@ test('a restored database does not silently resume a snapshot that has been run 
   const restore = await cluster.postgres.backUp(database)
   await sandbox.connect()
   await witness.step()
+  // This gives it an activation that the backup does not know.
+  const changed = await server.api('PUT', `/sandboxes/${untouched.sandbox.sandboxId}/network`, {
+    denyOut: ['0.0.0.0/0'],
+  })
+  expect(changed.status).toBe(204)
   const { generation } = await server.execution(sandbox)
   // The workers' key bundle is now later than the backup's.
   await server.api('POST', '/berth/v1/signing-keys/rotate')

@@ -5,14 +5,23 @@ import { createServer, type Socket } from 'node:net'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import * as tls from 'node:tls'
-import { ClusterNetwork, type PeerName, type TlsCredentials } from '../../src/channels/cluster-network.ts'
+import {
+  ClusterNetwork,
+  type PeerName,
+  type ServeStranger,
+  STRANGERS_AT_ONCE,
+  type TlsCredentials,
+} from '../../src/channels/cluster-network.ts'
+import { join as joinCluster } from '../../src/channels/join.ts'
 import { generatePeerKey } from '../../src/channels/peer-keys.ts'
 import { SocketFolder } from '../../src/channels/socket-folder.ts'
 import { SocketLink } from '../../src/channels/socket-link.ts'
 import { certify, generateAuthority } from '../../src/control/certificates.ts'
+import { serveJoins } from '../../src/control/joining.ts'
 import type { WorkerId } from '../../src/identity/execution.ts'
 import type { Hello } from '../../src/wire/cluster-calls.ts'
 import { encodeFrame, FrameType, payloadOf } from '../../src/wire/frame.ts'
+import { trustKeyOf } from '../../src/wire/join-calls.ts'
 import { LinkPool } from '../../src/wire/link-pool.ts'
 import { until } from '../support/until.ts'
 
@@ -35,21 +44,34 @@ async function credentialsOf(peer: PeerName, issuer = authority): Promise<TlsCre
 }
 
 /** Echoes frames to whoever it accepts. */
-async function listening(self: Hello, credentials: TlsCredentials) {
+async function listening(self: Hello, credentials: TlsCredentials, stranger?: ServeStranger) {
   const accepted: Hello[] = []
-  const address = await new ClusterNetwork(self, sockets, credentials).listen('tls://127.0.0.1:0', (link, peer) => {
-    accepted.push(peer)
-    link.onFrame = (frame) => link.send(frame)
-  })
+  const network = new ClusterNetwork(self, sockets, credentials)
+  const address = await network.listen(
+    'tls://127.0.0.1:0',
+    (link, peer) => {
+      accepted.push(peer)
+      link.onFrame = (frame) => link.send(frame)
+    },
+    stranger,
+  )
+  // So every check below is of a listener whose certificate has been renewed.
+  network.renew(credentials)
   return { address, accepted }
 }
 
 const edge = new ClusterNetwork(CONTROL, sockets, await credentialsOf(CONTROL))
 const control = await listening(CONTROL, await credentialsOf(CONTROL))
+const joinToken = 'the token'
+const keyring = { keys: { clusterAuthority: authority }, clusterId: 'cluster' }
+const joins = serveJoins({ joinToken, certificateMs: 60_000, keyring, fleet: { find: async () => undefined } })
+const joinable = await listening(CONTROL, await credentialsOf(CONTROL), joins)
+const uncertified = () =>
+  tls.connect({ host: '127.0.0.1', port: Number(new URL(joinable.address).port), rejectUnauthorized: false })
 
 /** Greets the control plane as w1 over a bare TLS socket, and says whether a frame then comes back. */
-function greetAsW1(options: tls.ConnectionOptions): Promise<'served' | 'closed'> {
-  const port = Number(new URL(control.address).port)
+function greetAsW1(options: tls.ConnectionOptions, { address } = control): Promise<'served' | 'closed'> {
+  const port = Number(new URL(address).port)
   const link = new SocketLink(
     tls.connect({ host: '127.0.0.1', port, servername: 'control.berth', ca: authority.cert, ...options }),
   )
@@ -85,7 +107,32 @@ test.each([
   ['TLS 1.2', async () => ({ ...(await credentialsOf(W1)), maxVersion: 'TLSv1.2' as const })],
 ])('a listener refuses a client with %s', async (_, options) => {
   expect(await greetAsW1(await options())).toBe('closed')
-  expect(control.accepted).toEqual([])
+  expect(await greetAsW1(await options(), joinable)).toBe('closed')
+  expect([control.accepted, joinable.accepted]).toEqual([[], []])
+})
+
+test('a client with no certificate gets no answers to pings, which it could leave to pile up', async () => {
+  const link = new SocketLink(uncertified(), { hostile: true })
+  link.send(encodeFrame(FrameType.ping, 0))
+  const outcome = await new Promise((resolve) => {
+    link.onFrame = () => resolve('answered')
+    link.onClose = () => resolve('closed')
+  })
+  link.close(new Error('done'))
+  expect(outcome).toBe('closed')
+})
+
+test('idle connections do not keep a worker from joining', async () => {
+  const idle: Socket[] = []
+  while (idle.length < STRANGERS_AT_ONCE) {
+    const socket = uncertified().on('error', () => {})
+    idle.push(socket.resume())
+    await once(socket, 'secureConnect')
+  }
+  const secrets = { trustKey: trustKeyOf(joinToken), credential: { kind: 'join', token: joinToken } } as const
+  expect(await joinCluster(joinable.address, W1.worker, secrets)).toMatchObject({ ca: authority.cert })
+  await until(() => idle.some(({ destroyed }) => destroyed))
+  for (const socket of idle) socket.destroy()
 })
 
 test("a worker refuses another worker, whether it gives its own name or the control plane's", async () => {

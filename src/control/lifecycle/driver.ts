@@ -73,7 +73,6 @@ export class Driver {
   async examine(sandbox: Sandbox, worker: Worker): Promise<Sandbox> {
     const { id, state } = sandbox
     const health = await (await this.fleet.call(worker)).inspect({ sandbox: id, generation: state.generation })
-    if (health.state === 'well' && state.phase.name === 'running') return sandbox
     if (health.state === 'dead') {
       const after = await this.ledger.commit(
         sandbox,
@@ -82,6 +81,14 @@ export class Driver {
       await this.retire(sandbox)
       return after
     }
+    if (health.activation > state.activation) {
+      // The database has been restored from a backup, and its routes would be refused for good.
+      return this.ledger.commit(
+        sandbox,
+        machine.reactivated({ ...state, activation: health.activation }, worker.placement),
+      )
+    }
+    if (health.state === 'well' && state.phase.name === 'running') return sandbox
     if (health.state !== 'cut_off') return this.ledger.commit(sandbox, machine.reactivated(state, worker.placement))
     // A transport cannot be handed to a new bridge, so the guest is saved and restored where it is.
     const plan = { snapshot: this.newId(), memory: true, moveTo: worker.id, paused: this.rest(sandbox, true) }
@@ -112,9 +119,12 @@ export class Driver {
 
   async #launch(sandbox: Sandbox, worker: Worker, setbacks: unknown[]): Promise<Sandbox> {
     const { id, spec, state } = sandbox
+    const isMove = 'keepStreams' in state.phase && state.phase.keepStreams
     let needs: Needs | Surpassed
     try {
       if (!this.fleet.isLive(worker)) throw new BerthError('unavailable', `worker ${worker.id} is unreachable`)
+      // Its drain may have begun since it was chosen, and then has not seen this sandbox.
+      if (worker.draining && !isMove) throw new BerthError('unavailable', `worker ${worker.id} is draining`)
       needs = await (await this.fleet.call(worker)).launch({
         sandbox: id,
         generation: state.generation,

@@ -55,9 +55,10 @@ export class Ledger {
     const event = state === before.state ? undefined : this.#eventFor(state, detail)
     const after = await this.db.transaction().execute(async (tx) => {
       await provided?.(tx)
-      return swapState(tx, before, { state, event, owner: this.owner, endsAt: endsAt && Math.round(endsAt) })
+      const change = { state, event, owner: this.owner, endsAt: endsAt && Math.round(endsAt) }
+      // Thrown in here, so that whatever `provided` wrote is undone.
+      return (await swapState(tx, before, change)) ?? Promise.reject(new Overtaken(before.epoch))
     })
-    if (!after) throw new Overtaken(before.epoch)
     this.#tell(before.id)
     return after
   }

@@ -79,6 +79,7 @@ async function initial(db: Kysely<unknown>): Promise<void> {
     .addColumn('phase', 'text', required)
     .addColumn('worker', 'text')
     .addColumn('generation', 'bigint', required)
+    .addColumn('activation', 'bigint', required)
     .addColumn('boot', 'bigint')
     .addColumn('snapshot_id', 'text')
     .addColumn('pending_snapshot_id', 'text')

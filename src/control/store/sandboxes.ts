@@ -73,6 +73,7 @@ function stateColumns(state: State) {
     worker: placement?.worker ?? null,
     boot: placement?.boot ?? null,
     generation: state.generation,
+    activation: state.activation,
     snapshot_id: state.snapshot?.id ?? null,
     pending_snapshot_id: state.phase.name === 'saving' ? state.phase.snapshot : null,
   }
@@ -156,12 +157,23 @@ export async function listSandboxes(db: Database, tenant: string, filter: Sandbo
   return (await query.orderBy('started_at', order).orderBy('id', order).limit(filter.limit).execute()).map(fromRow)
 }
 
+/** In one statement, so that a move cannot arrive between a look at the one kind and a look at the other. */
+export async function onOrBoundFor(db: Database, worker: string): Promise<SandboxId[]> {
+  const rows = await db
+    .selectFrom('sandboxes')
+    .select(['id', 'worker', 'state_json'])
+    .where((is) => is('worker', '=', worker).or('phase', '=', 'saving'))
+    .execute()
+  return rows
+    .filter((row) => row.worker === worker || JSON.parse(row.state_json).phase.moveTo === worker)
+    .map(({ id }) => id as SandboxId)
+}
+
 export async function sandboxIds(
   db: Database,
-  where: { phases: Phase['name'][]; worker?: string; endsBefore?: number },
+  where: { phases: Phase['name'][]; endsBefore?: number },
 ): Promise<SandboxId[]> {
   let query = db.selectFrom('sandboxes').select('id').where('phase', 'in', where.phases)
-  if (where.worker !== undefined) query = query.where('worker', '=', where.worker)
   if (where.endsBefore !== undefined) query = query.where('ends_at', '<=', where.endsBefore)
   return (await query.execute()).map(({ id }) => id as SandboxId)
 }

@@ -70,6 +70,7 @@ export interface Schema {
     phase: string
     worker: string | null
     generation: number
+    activation: number
     boot: number | null
     snapshot_id: string | null
     pending_snapshot_id: string | null
