@@ -1,7 +1,9 @@
 import { z } from 'zod'
+import { MiB } from '../common/limits.ts'
 import { type Page, pageOf, type VersionedBlobs } from './blobs.ts'
 import { type S3Request, S3Requests } from './s3-requests.ts'
 import type { S3Settings } from './s3-settings.ts'
+import { UploadQueue } from './upload-queue.ts'
 
 const MOST_KEYS = 1000
 const TAKEN = 412
@@ -23,6 +25,7 @@ export class Bucket implements VersionedBlobs {
   readonly name: string
   readonly #prefix: string
   readonly #requests: S3Requests
+  readonly #uploads = new UploadQueue()
 
   constructor(settings: S3Settings) {
     this.name = settings.name
@@ -37,7 +40,8 @@ export class Bucket implements VersionedBlobs {
   }
 
   async put(key: string, body: Buffer): Promise<string> {
-    return (await this.#requests.send({ ...this.#to('PUT', key), body })).etag ?? ''
+    const send = () => this.#requests.send({ ...this.#to('PUT', key), body })
+    return (await (body.length < MiB ? send() : this.#uploads.run(send))).etag ?? ''
   }
 
   async putIfAbsent(key: string, body: Buffer): Promise<Buffer> {

@@ -6,7 +6,7 @@ import { NOTHING } from './blobs.ts'
 import { sha256 } from './digest.ts'
 import type { S3Settings } from './s3-settings.ts'
 
-/** One try may take this long, and longer by what its bodies need at the slowest rate. */
+/** The longest silence. An upload's progress cannot be seen, so it also gets what it needs at the slowest rate. */
 const PATIENCE = 5 * SECOND
 const SLOWEST_BYTES_PER_MS = (512 * KiB) / SECOND
 const TRIES = 5
@@ -67,6 +67,8 @@ export class S3Requests {
 
   async #try({ method, path, headers, body }: S3Request): Promise<S3Answer> {
     const { url, region, credentials, ca } = this.settings
+    // The server must not acknowledge what was spoilt on the way. TLS sees to that with no further hashing.
+    const checksum = body && url.startsWith('https:') ? 'UNSIGNED-PAYLOAD' : await sha256(body ?? NOTHING)
     const signed = await new AwsV4Signer({
       ...credentials,
       service: 's3',
@@ -74,17 +76,12 @@ export class S3Requests {
       cache: this.#signingKeys,
       method,
       url: url + path,
-      // The server checks this, so it never acknowledges what was spoilt on the way.
-      headers: { ...headers, 'x-amz-content-sha256': await sha256(body ?? NOTHING) },
+      headers: { ...headers, 'x-amz-content-sha256': checksum },
     }).sign()
 
     const controller = new AbortController()
-    const allow = (bytes: number) =>
-      setTimeout(
-        () => controller.abort(new Error('it did not answer in time')),
-        PATIENCE + bytes / SLOWEST_BYTES_PER_MS,
-      )
-    let timer = allow(body?.length ?? 0)
+    const allow = (ms: number) => setTimeout(() => controller.abort(new Error('it did not answer in time')), ms)
+    let timer = allow(PATIENCE + (body?.length ?? 0) / SLOWEST_BYTES_PER_MS)
     try {
       const response = await fetch(signed.url, {
         method,
@@ -96,8 +93,13 @@ export class S3Requests {
         tls: ca ? { ca } : undefined,
       })
       clearTimeout(timer)
-      timer = allow(Number(response.headers.get('content-length')))
-      const bytes = Buffer.from(await response.arrayBuffer())
+      timer = allow(PATIENCE)
+      const pieces: Uint8Array[] = []
+      for await (const piece of response.body ?? []) {
+        pieces.push(piece)
+        timer.refresh()
+      }
+      const bytes = Buffer.concat(pieces)
       const code = response.ok ? undefined : /<Code>(\w{1,64})</.exec(bytes.toString())?.[1]
       return { status: response.status, etag: response.headers.get('etag') ?? undefined, body: bytes, code }
     } finally {

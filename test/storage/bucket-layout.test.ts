@@ -71,15 +71,34 @@ test.each(['a', 'b'])('a save on top of %s is whole, whenever the earlier snapsh
   ),
 )
 
-test('a save is whole, at whatever point in the dropping of the earlier snapshots it runs', () =>
-  atEveryRequest(
+test('a save is whole, at whatever point in the dropping of the earlier snapshots it runs', async () => {
+  const saves: ReturnType<typeof save>[] = []
+  await atEveryRequest(
     dropBoth,
-    (other) => save(other, 'c', 'b'),
-    async (contents) => {
-      const digest = await worker(contents).store.digestOf('c')
-      await expectOnly(contents, ...(digest ? [{ id: 'c', digest }] : []))
-    },
-  ))
+    (other) => saves[saves.push(save(other, 'c', 'b')) - 1],
+    async (contents) => expectOnly(contents, ...(await Promise.all(saves.splice(0)))),
+  )
+})
+
+test('a hold that comes after the last look for holds is not relied on', async () => {
+  const contents: Contents = new Map()
+  await save(worker(contents), 'a')
+  const [hasRead, isTooLate] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()]
+  const saver = worker(contents, (request) => {
+    if (!request.startsWith('put')) return undefined
+    hasRead.resolve()
+    return isTooLate.promise
+  })
+  const saving = save(saver, 'b', 'a')
+  const dropper = worker(contents, (request) => {
+    if (!request.startsWith('remove packs')) return undefined
+    isTooLate.resolve()
+    return saving
+  })
+  await hasRead.promise
+  await dropper.store.drop('a')
+  await expectOnly(contents, await saving)
+})
 
 test.each([
   ['a', 'b'],

@@ -1,6 +1,10 @@
 import { afterAll, expect, test } from 'bun:test'
+import { MiB } from '../../src/common/limits.ts'
+import { certifyHost, generateAuthority } from '../../src/control/certificates.ts'
 import { Bucket } from '../../src/storage/bucket.ts'
 import { s3Settings } from '../../src/storage/s3-settings.ts'
+import { until } from '../support/until.ts'
+import { Scratch } from './subject.ts'
 
 // What a healthy S3 server does not do on demand. The cluster tests have a real one.
 
@@ -89,4 +93,40 @@ test('a store without conditional writes still keeps what a key has', async () =
     bytes,
   )
   expect(asked.map((request) => request.slice(0, 3))).toEqual(['PUT', 'GET', 'PUT'])
+})
+
+test('many uploads take turns, and when one fails those in line fail with it', async () => {
+  const held: ((answer: Response) => void)[] = []
+  using slow = Bun.serve({
+    hostname: '127.0.0.1',
+    port: 0,
+    fetch: (request) => request.bytes().then(() => new Promise<Response>((answer) => held.push(answer))),
+  })
+  const bucket = new Bucket(s3Settings('s3://bucket', { ...keys, AWS_ENDPOINT_URL: slow.url.origin }))
+  const uploads = Promise.allSettled(
+    Array.from({ length: 30 }, (_, index) => bucket.put(`${index}`, Buffer.alloc(MiB))),
+  )
+  await until(() => held.length >= 16)
+  held.shift()?.(new Response())
+  await until(() => held.length >= 16)
+  for (const answer of held) answer(refusal(403, 'AccessDenied'))
+  expect((await uploads).filter(({ status }) => status === 'rejected')).toHaveLength(29)
+  expect(held).toHaveLength(16)
+})
+
+test('a store behind a private CA is trusted through AWS_CA_BUNDLE, and not without it', async () => {
+  using scratch = new Scratch()
+  const authority = await generateAuthority('Berth test')
+  using secure = Bun.serve({
+    hostname: '127.0.0.1',
+    port: 0,
+    tls: await certifyHost(authority, 'localhost'),
+    fetch: async (request) => new Response('', { headers: { etag: await request.text() } }),
+  })
+  const put = (more: object) => {
+    const env = { ...keys, AWS_ENDPOINT_URL: `https://localhost:${secure.port}`, ...more }
+    return new Bucket(s3Settings('s3://bucket', env)).put('key', bytes)
+  }
+  expect(await put({ AWS_CA_BUNDLE: `${scratch.folder({ ca: Buffer.from(authority.cert) })}/ca` })).toBe('bytes')
+  await expect(put({})).rejects.toThrow(/cannot be reached: .*certificate/)
 })
