@@ -1,4 +1,4 @@
-import { expect, test } from 'bun:test'
+import { expect, spyOn, test } from 'bun:test'
 import { BerthError } from '../../src/common/errors.ts'
 import { HOUR, MINUTE } from '../../src/common/limits.ts'
 import { FIRST_KEY } from '../../src/control/api-keys.ts'
@@ -143,4 +143,17 @@ test('a worker that is leaving outlasts replicas that die, for as long as its sa
   }
   await expect(leaveWith(1)).resolves.toBeUndefined()
   await expect(leaveWith(0)).rejects.toThrow('the replica died')
+})
+
+test('events that meet an outage reach the timeline after it', async () => {
+  const { db, timeline, create } = await start()
+  const { id } = await create()
+  timeline.note(id, 'egress', { target: 'a.test' })
+  const outage = spyOn(db, 'transaction').mockImplementationOnce(() => {
+    timeline.note(id, 'egress', { target: 'a.test' })
+    throw new BerthError('unavailable', 'the database is down')
+  })
+  await expect(timeline.flush()).rejects.toThrow('is down')
+  outage.mockRestore()
+  expect((await timeline.read(id)).filter(({ kind }) => kind === 'egress')).toMatchObject([{ count: 2 }])
 })
