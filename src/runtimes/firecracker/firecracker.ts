@@ -112,11 +112,13 @@ export const firecracker: Runtime = {
   /** The machine stays paused, so its disk is as of the same instant and needs no copy. */
   async checkpoint(guest, into) {
     const jail = new Jail(guest)
-    // A pause also waits for any snapshot that an earlier worker left under way.
-    await callApi(guest, 'PATCH /vm', { state: 'Paused' })
+    // Any call waits for a snapshot that an earlier worker left under way.
+    await callApi(guest, 'GET /')
     const snapshot_type = await prepareMemory(guest, jail)
     for (const name of ['nextState', 'nextMemory'] as const) await jail.grant(name, guest.process.pid)
     const files = { snapshot_path: jailed.nextState, mem_file_path: jailed.nextMemory }
+    // As late as can be: 1.16.1 hangs VSOCK if it is resumed with no snapshot tried since the pause.
+    await callApi(guest, 'PATCH /vm', { state: 'Paused' })
     await callApi(guest, 'PUT /snapshot/create', { snapshot_type, ...files })
     await rename(jail.pathOf('nextState'), join(into, 'state'))
     await link(jail.pathOf('nextMemory'), join(into, 'memory'))
