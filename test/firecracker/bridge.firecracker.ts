@@ -18,7 +18,7 @@ import { StandInEdge } from '../support/stand-in-edge.ts'
 import { republish, stateOf } from '../support/stored.ts'
 import { until } from '../support/until.ts'
 
-const server = await Server.start('--workers', '1', '--memory-mib', '256', '--cpus', '1', '--lease-seconds', '120')
+const server = await Server.start('--workers', '1')
 const edge = new StandInEdge(server)
 const [sandbox, neighbour] = [await server.create(), await server.create()]
 afterAll(() => {

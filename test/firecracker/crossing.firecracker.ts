@@ -7,7 +7,7 @@ import { Witness } from '../support/witness.ts'
 
 // One installation, started with one runtime and then with the other.
 
-const server = new Server(['--workers', '1', '--memory-mib', '256', '--cpus', '1', '--lease-seconds', '120'])
+const server = new Server(['--workers', '1', '--cpus', '2'])
 afterAll(() => server.close())
 
 async function restartWith(runtime: string | undefined): Promise<void> {

@@ -17,7 +17,7 @@ const SUITES = {
   bridge: `${TEST} ./test/firecracker/bridge.firecracker.ts`,
   probe: `${TEST} ./test/firecracker/probe.firecracker.ts`,
   crossing: `${TEST} ./test/firecracker/crossing.firecracker.ts`,
-  protocol: `${TEST} ./test/protocol/{commands,terminals,watches,files,sudo}.test.ts`,
+  protocol: `${TEST} ./test/protocol/{sudo,terminals,watches,commands,files}.test.ts`,
   limits: `${TEST} ./test/containment/resource-limits.test.ts`,
   'gvisor-limits': `BERTH_RUNTIME=gvisor ${TEST} ./test/containment/resource-limits.test.ts`,
 }

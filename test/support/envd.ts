@@ -4,6 +4,7 @@ import { type ClientRequest, type IncomingMessage, type OutgoingHttpHeaders, req
 import { buffer } from 'node:stream/consumers'
 import { CommandExitError, type CommandResult, type CommandStartOpts, type Sandbox } from 'e2b'
 import type { Server } from './server.ts'
+import { SLOWNESS } from './until.ts'
 
 export const STREAM_TYPE = { 'content-type': 'application/connect+json' }
 
@@ -22,7 +23,7 @@ function requireSuccess(result: CommandResult): CommandResult {
 
 /** How a command ended, whether or not it succeeded. */
 export const outcome = (sandbox: Sandbox, command: string, options?: Options) =>
-  settled(sandbox.commands.run(command, options))
+  settled(sandbox.commands.run(command, { timeoutMs: 60_000 * SLOWNESS, ...options }))
 
 export const settled = (result: Promise<CommandResult>): Promise<CommandResult> =>
   result.catch((error) => {

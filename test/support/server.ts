@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { parseEnv } from 'node:util'
@@ -53,7 +53,8 @@ export class Server {
     const postgres = process.env.BERTH_TEST_POSTGRES
     if (postgres) this.env.BERTH_DATABASE_URL ??= await newDatabase(postgres)
     const port = this.url ? new URL(this.url).port : '0'
-    const child = spawn(BERTH, ['up', '--data-dir', this.dataDir, '--port', port, ...this.egressFlags, ...this.flags], {
+    const flags = [...this.egressFlags, ...(SLOWNESS > 1 ? eased(this.dataDir) : []), ...this.flags]
+    const child = spawn(BERTH, ['up', '--data-dir', this.dataDir, '--port', port, ...flags], {
       detached: true,
       env: this.env,
     })
@@ -174,7 +175,15 @@ export class Server {
   }
 }
 
-export function readIfPresent(path: string): string {
+export /** Under emulation servers share their boots, and have small sandboxes and a long lease unless a test says otherwise. */
+function eased(dataDir: string): string[] {
+  const [shared, own] = [join(tmpdir(), 'boots'), join(dataDir, 'boots')]
+  mkdirSync(shared, { recursive: true })
+  if (!existsSync(own)) symlinkSync(shared, own)
+  return ['--cpus', '1', '--memory-mib', '256', '--lease-seconds', '120']
+}
+
+function readIfPresent(path: string): string {
   try {
     return readFileSync(path, 'utf8')
   } catch {
