@@ -14,6 +14,8 @@ import * as machine from './machine.ts'
 export const DEFAULT_LIFE = 5 * MINUTE
 const CLEAN_UP_WAIT = 5 * SECOND
 const MAX_SETBACKS = 8
+/** When each try waits out a store that hangs, the caller should hear before its own timeout. */
+const SLOW_SETBACKS = 25 * SECOND
 /** How many unanswered launches, about a second's worth, before another worker is tried. */
 const PATIENCE = 8
 
@@ -47,8 +49,10 @@ export class Driver {
   async drive(start: Sandbox): Promise<Outcome> {
     let sandbox = start
     const setbacks: unknown[] = []
+    const impatientAt = this.clock.uptime() + SLOW_SETBACKS
     for (let silences = 0; machine.isUnderWay(sandbox.state.phase); ) {
-      if (setbacks.length > MAX_SETBACKS) throw setbacks[0]
+      const isLate = setbacks.length > 2 && this.clock.uptime() > impatientAt
+      if (setbacks.length > MAX_SETBACKS || isLate) throw setbacks[0]
       const worker = await this.fleet.get(sandbox.state.placement.worker)
       try {
         sandbox = await this.#step(sandbox, worker, setbacks)
