@@ -46,6 +46,11 @@ export class DataFolder {
     return join(this.root, 'workers', name)
   }
 
+  /** A folder for each generation that the worker runs. */
+  executions(name: string): string {
+    return join(this.worker(name), 'executions')
+  }
+
   prepare(): void {
     try {
       for (const folder of [this.control, this.sockets, this.artifacts, this.snapshots, this.run, this.worker('')]) {

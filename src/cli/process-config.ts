@@ -27,6 +27,8 @@ export interface WorkerConfig {
   /** The closed ranges that the operator has opened, and the servers that look names up. */
   egress: { opened: string[]; dnsServers: string[] }
   statusListen?: string
+  /** How long a worker that is told to stop goes on trying to hand its sandboxes over. */
+  drainMs?: number
   /** Under `berth up` it is given the cluster's ID. Otherwise it joins over TLS: addresses are HOST:PORT. */
   membership: { cluster: string } | { control: string[]; listen: string; serviceAccountToken?: string }
 }

@@ -185,6 +185,7 @@ withWorkerSetup(program.command('worker').description('run a worker that joins o
   .requiredOption('--control <host:port>', "a replica's --cluster-listen address (repeatable)", repeatable(address))
   .requiredOption('--listen <host:port>', 'where the replicas can reach this worker', reachable)
   .option('--service-account-token <file>', 'join as a pod, with this token and BERTH_TRUST_KEY', path)
+  .option('--drain-seconds <seconds>', 'how long it waits out an outage when it stops', between(0, 86_400), 30)
   .addOption(statusListen())
   .addHelpText('after', '\nIt needs BERTH_JOIN_TOKEN, unless it is a pod.')
   .action(runRemoteWorker)

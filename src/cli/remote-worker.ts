@@ -1,5 +1,8 @@
-import { existsSync } from 'node:fs'
+import { existsSync, readdirSync } from 'node:fs'
+import { join } from 'node:path'
 import { BerthError } from '../common/errors.ts'
+import { SECOND } from '../common/limits.ts'
+import { removeGuestFolder } from '../worker/machine/guest-folder.ts'
 import { DataFolder } from './data-folder.ts'
 import { secret } from './secrets.ts'
 import { provision } from './setup/provision.ts'
@@ -12,6 +15,7 @@ interface Options extends WorkerSetup {
   listen: string
   serviceAccountToken?: string
   statusListen?: string
+  drainSeconds: number
 }
 
 function joiningSecrets({ serviceAccountToken }: Options) {
@@ -31,15 +35,17 @@ export async function runRemoteWorker(name: string, options: Options) {
   const stopped = stopSignal()
   const { control, listen, serviceAccountToken, statusListen } = options
   const membership = { control, listen, serviceAccountToken }
-  const worker = startWorkerChild(data, options, { ...provided, name, count: 1, membership, statusListen }, secrets)
+  const own = { ...provided, name, count: 1, membership, statusListen, drainMs: options.drainSeconds * SECOND }
+  const worker = startWorkerChild(data, options, own, secrets)
   // It waits for the control plane for as long as that takes, and a signal must not.
   if (await Promise.race([worker.ready().then(() => true), stopped])) say(`Worker ${name} is running`)
   else return
   await stopped
-  if ((await worker.stop('SIGTERM')) !== 0) {
-    throw new BerthError(
-      'unavailable',
-      'some sandboxes could not be moved. They stay frozen in memory until the next start',
-    )
-  }
+  if ((await worker.stop('SIGTERM')) === 0) return
+  const stranded = (fate: string) => new BerthError('unavailable', `some sandboxes could not be moved. ${fate}`)
+  if (!serviceAccountToken) throw stranded('They stay frozen in memory until the next start')
+  // They cannot outlive the container, and on cgroup v1 a frozen one would keep that from ever ending.
+  const folder = data.executions(name)
+  for (const generation of readdirSync(folder)) await removeGuestFolder(join(folder, generation))
+  throw stranded('They end with the pod')
 }

@@ -33,7 +33,7 @@ export function startWorkerChild(
   {
     count,
     ...own
-  }: Pick<WorkerConfig, 'name' | 'builds' | 'runtimes' | 'membership' | 'statusListen'> & { count: number },
+  }: Pick<WorkerConfig, 'name' | 'builds' | 'runtimes' | 'membership' | 'statusListen' | 'drainMs'> & { count: number },
   joining: Pick<WorkerSecrets, 'joinToken' | 'trustKey'> = {},
 ): Child<null> {
   const slots = options.slots ?? Math.min(Math.ceil(totalmem() / TYPICAL_SANDBOX / count), MAX_SLOTS)

@@ -124,7 +124,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
       baseImage: builds.image,
     },
     host: new LocalHost({
-      folder: join(folder, 'executions'),
+      folder: data.executions(name),
       runtimes: { offered: [RUNTIMES[first], ...others.map((name) => RUNTIMES[name])], known: Object.values(RUNTIMES) },
       boots: new BootSnapshots(data.boots, { artifacts, bootMs }),
       bootMs,
@@ -150,7 +150,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
   if ('control' in config.membership) await joined
   else joined.catch((error) => log.error({ reason: messageOf(error) }, 'the control plane refuses this worker'))
   process.on('SIGTERM', () =>
-    running.leave().then(
+    running.leave(config.drainMs ?? 0).then(
       () => exit(0),
       () => exit(1),
     ),

@@ -89,5 +89,9 @@ export async function startWorker(parts: WorkerParts) {
     verifier,
   })
   lease.renewSoon()
-  return { manager, lease, leave: () => leave({ boot: placement.boot, lease, manager, clock }) }
+  return {
+    manager,
+    lease,
+    leave: (patience: number) => leave({ boot: placement.boot, lease, manager, clock, patience }),
+  }
 }

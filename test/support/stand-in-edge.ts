@@ -62,8 +62,9 @@ export class StandInEdge implements Disposable {
   constructor(
     private readonly server: Pick<Server, 'dataDir'>,
     readonly identity: EdgeIdentity = { name: 'stand-in', boot: Date.now() },
+    secrets = keysOf(server).secrets,
   ) {
-    this.signer = new Signer(keysOf(server).secrets)
+    this.signer = new Signer(secrets)
   }
 
   capture({ sandboxId }: { sandboxId: string }): Target {

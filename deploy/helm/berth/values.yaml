@@ -20,7 +20,7 @@ store:
   region: us-east-1
   # For any S3 server but Amazon's.
   endpoint: ""
-  # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  # Required: a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
   secret: ""
 
 # A Secret with BERTH_MASTER_KEY, BERTH_OPERATOR_KEY, BERTH_JOIN_TOKEN and BERTH_TRUST_KEY. Without one, the chart makes
@@ -54,16 +54,15 @@ worker:
   slots: 40
   # gvisor or firecracker. By default, Firecracker where a guest boots.
   runtime: ""
-  # How long a stopping pod has to move or pause its sandboxes. Any that remain are lost.
+  # How long a stopping pod has to move or pause its sandboxes, or to wait out an outage. Any that remain are lost.
   drainSeconds: 600
   resources:
     requests: { cpu: "1", memory: 4Gi }
-  # Holds what a worker builds as it first starts. A hostPath keeps that for the node's next pod.
+  # Holds what a worker builds or fetches as it starts. By default an emptyDir; a hostPath keeps it for the node's next pod.
   cacheVolume: {}
   # More flags for `berth worker`.
   args: []
   env: []
   podAnnotations: {}
-  serviceAccountAnnotations: {}
   nodeSelector: {}
   tolerations: []

@@ -53,12 +53,6 @@ readinessProbe:
   httpGet: {path: /health, port: status}
   periodSeconds: 2
   timeoutSeconds: 5
-# Patient, as a restart of a worker's container ends its sandboxes.
-livenessProbe:
-  httpGet: {path: /live, port: status}
-  periodSeconds: 10
-  timeoutSeconds: 10
-  failureThreshold: 12
 {{- end }}
 
 {{/* Takes the root and a key. */}}

@@ -3,7 +3,6 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "berth.metadata" (list . "worker") | nindent 2 }}
-  annotations: {{ toJson .Values.worker.serviceAccountAnnotations }}
 automountServiceAccountToken: false
 ---
 apiVersion: v1

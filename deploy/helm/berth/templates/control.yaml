@@ -25,7 +25,7 @@ spec:
           args:
             - control
             - --name=$(POD_NAME)
-            - --host=$(POD_IP)
+            - --host=0.0.0.0
             - --port=8080
             - --public-url={{ .Values.publicUrl }}
             - --cluster-listen=$(POD_IP):7400
@@ -55,6 +55,10 @@ spec:
             - {name: api, containerPort: 8080}
             - {name: cluster, containerPort: 7400}
             - {name: status, containerPort: 9090}
+          livenessProbe:
+            httpGet: {path: /live, port: status}
+            timeoutSeconds: 10
+            failureThreshold: 6
           lifecycle:
             # Nodes go on sending it new connections for a moment.
             preStop:

@@ -14,7 +14,7 @@ spec:
       labels: {{- include "berth.selector" $worker | nindent 8 }}
       annotations: {{ toJson .Values.worker.podAnnotations }}
     spec: {{- include "berth.pod" $worker | nindent 6 }}
-      terminationGracePeriodSeconds: {{ .Values.worker.drainSeconds }}
+      terminationGracePeriodSeconds: {{ add .Values.worker.drainSeconds 60 }}
       containers:
         - {{- include "berth.container" $worker | nindent 10 }}
           args:
@@ -25,6 +25,7 @@ spec:
             - --status-listen=$(POD_IP):9090
             - --service-account-token=/run/berth/token
             - --store={{ .Values.store.url }}
+            - --drain-seconds={{ .Values.worker.drainSeconds }}
             - --slots={{ .Values.worker.slots }}
             {{- with .Values.worker.runtime }}
             - --runtime={{ . }}
@@ -41,13 +42,12 @@ spec:
             {{- range .Values.worker.env }}
             - {{ toJson . }}
             {{- end }}
-          {{- with .Values.store.secret }}
           envFrom:
-            - secretRef: {name: {{ quote . }}}
-          {{- end }}
+            - secretRef: {name: {{ quote .Values.store.secret }}}
           ports:
             - {name: cluster, containerPort: 7401}
             - {name: status, containerPort: 9090}
+          # No liveness probe: a restart of this container would end sandboxes that a lapsed lease only freezes.
           # It makes namespaces and cgroups for its sandboxes.
           securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0}
           volumeMounts:

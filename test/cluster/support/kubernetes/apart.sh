@@ -78,6 +78,8 @@ mkdir "${cgroups[@]}"
 for cgroup in "${cgroups[@]}"; do
   [ $CGROUP_VERSION = 2 ] || [ ! -e "$cgroup/cpuset.cpus" ] ||
     for file in cpuset.cpus cpuset.mems; do cat "$cgroup/../$file" >"$cgroup/$file"; done
+  # On a busy machine its dozens of processes would otherwise get the share of one.
+  [ ! -e "$cgroup/cpu.shares" ] || echo 8192 >"$cgroup/cpu.shares"
 done
 
 (

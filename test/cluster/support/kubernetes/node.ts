@@ -26,16 +26,19 @@ export class KubernetesNode {
 
   private constructor(private readonly env: Record<string, string | undefined>) {}
 
-  /** `images` is an OCI layout. */
-  static async start(images: string): Promise<KubernetesNode> {
+  /** Gives it its address, at which other servers can start while it boots. */
+  static async create(): Promise<KubernetesNode> {
     if (!readFileSync('/proc/1/cmdline', 'utf8').includes('apart.sh'))
       throw new Error('a node would change this machine, and so starts only under apart.sh')
-    const { path, networkPlugins } = await nodePrograms()
-    const node = new KubernetesNode({ PATH: path, HOME: FOLDER, KUBECONFIG })
+    const node = new KubernetesNode({ PATH: (await nodePrograms()).path, HOME: FOLDER, KUBECONFIG })
     await node.#network()
-    await Promise.all([node.#controlPlane(), node.#containerd(networkPlugins, images)])
-    await node.#kubelet()
     return node
+  }
+
+  /** `images` is an OCI layout. */
+  async boot(images: string): Promise<void> {
+    await Promise.all([this.#controlPlane(), this.#containerd((await nodePrograms()).networkPlugins, images)])
+    await this.#kubelet()
   }
 
   /** Runs one of the node's programs to its end. */
