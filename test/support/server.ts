@@ -183,7 +183,7 @@ function eased(dataDir: string): string[] {
   return ['--cpus', '1', '--memory-mib', '256', '--lease-seconds', '120']
 }
 
-function readIfPresent(path: string): string {
+export function readIfPresent(path: string): string {
   try {
     return readFileSync(path, 'utf8')
   } catch {
