@@ -55,7 +55,7 @@ test('Ctrl-C during the probe leaves no guest and no verdict', async () => {
   const guest = ['--guest-initramfs', withInit('exec /busybox sleep 100000'), '--boot-seconds', '600']
   await using run = berth(['up', '--data-dir', data, '--port', '0', ...guest], { env: unnamed })
   await until(() => run.output.includes('Trying whether'))
-  await until(() => pathsIn({ dataDir: data }, 'run/probe/**/vsock.sock').length > 0)
+  await until(() => pathsIn({ dataDir: data }, 'run/probe/**/initramfs').length > 0)
   process.kill(-run.pid, 'SIGINT')
   expect(await run.exit).toBe('SIGINT')
   expect([cgroups(), existsSync(join(data, 'run/probe'))]).toEqual([before, false])
