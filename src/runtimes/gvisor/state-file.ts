@@ -2,7 +2,7 @@ import { createReadStream, createWriteStream } from 'node:fs'
 import { open, readFile, rename, stat, writeFile } from 'node:fs/promises'
 import { pipeline } from 'node:stream/promises'
 import { MiB } from '../../common/limits.ts'
-import { fieldOffsets } from './state-objects.ts'
+import { findStructs, type Struct } from './state-objects.ts'
 
 // Release 20240729 saves the kernel's state as a header and then each write with its length before it. An empty
 // string, such as an extended attribute's value, gives a write of length 0, and its own restore fails on that.
@@ -48,37 +48,69 @@ async function dropWrites(path: string, gaps: number[]): Promise<void> {
 }
 
 const ENDPOINT = 'pkg/tcpip/transport/tcp.Endpoint'
-const HANDSHAKE = 'pkg/tcpip/transport/tcp.handshake'
+const INTEREST = 'pkg/sentry/vfs.epollInterest'
+const INTEREST_KEY = 'pkg/sentry/vfs.epollInterestKey'
 const [SYN_SENT, SYN_RECEIVED, CONNECTING] = [2, 3, 14]
 /** Reading more than this would hold up the worker for too long. */
 const READ_AT_MOST = 256 * MiB
 
-/** Calls `visit` with the place of each byte that was written, in order. */
-function eachByte(file: Buffer, visit: (at: number, index: number) => void): void {
-  for (let at = firstWrite(file), index = 0; at < file.length; ) {
+/** Copies what was written out of the file, or back into it. Returns its length. Most writes are of one byte. */
+function transfer(file: Buffer, written: Buffer, direction: 'out' | 'back'): number {
+  let index = 0
+  for (let at = firstWrite(file); at < file.length; ) {
     const stop = at + LENGTH_BYTES + file.readUInt32BE(at)
-    for (at += LENGTH_BYTES; at < stop; ) visit(at++, index++)
+    for (at += LENGTH_BYTES; at < stop; at++, index++) {
+      if (direction === 'out') written[index] = file[at] as number
+      else file[at] = written[index] as number
+    }
   }
+  return index
 }
+
+const offsetsOf = (structs: Struct[], type: string, field: string) =>
+  structs.flatMap((struct) => (struct.type === type && struct.fields.get(field)) || [])
 
 /**
  * Its restore also deadlocks on a socket in mid-handshake: that waits, on the one thread, for sockets yet to come.
  * A client is set back to just before its first packet, from where it starts again in the background. Nothing can
- * be done for a server's end. Returns whether there was either.
+ * be done for a server's end.
  */
-async function restartHandshakes(path: string): Promise<boolean> {
+function restartHandshakes(written: Buffer, structs: Struct[]): { mended: number; isInDoubt: boolean } {
+  const states = offsetsOf(structs, ENDPOINT, 'state')
+  const clients = states.filter((at) => written[at] === SYN_SENT)
+  for (const at of clients) written[at] = CONNECTING
+  return { mended: clients.length, isInDoubt: clients.length > 0 || states.some((at) => written[at] === SYN_RECEIVED) }
+}
+
+/**
+ * And it saves epoll interests that were deleted, if a live one still has a stale link to them. Once restored they
+ * report events, with pointers that their program has long freed. Each is left with no event to wait for.
+ */
+function silenceDeletedInterests(written: Buffer, structs: Struct[]): number {
+  const live = new Set(structs.map(({ leadsTo }) => leadsTo))
+  const deleted = structs.filter(({ object }) => !live.has(object))
+  const masks = offsetsOf(deleted, INTEREST, 'mask')
+  for (let at of masks) {
+    // Zero, as a varint of the same length.
+    while ((written[at] as number) >= 0x80) written[at++] = 0x80
+    written[at] = 0
+  }
+  return masks.length
+}
+
+/** Returns whether the file may still fail to restore. */
+async function mendObjects(path: string): Promise<boolean> {
   if ((await stat(path)).size > READ_AT_MOST) return true
   const file = await readFile(path)
-  if (!file.includes(HANDSHAKE)) return false
-  const written = Buffer.allocUnsafe(file.length)
-  let length = 0
-  eachByte(file, (at) => (written[length++] = file[at] as number))
-  const states = fieldOffsets(written.subarray(0, length), ENDPOINT, 'state')
-  const clients = new Set(states.filter((at) => written[at] === SYN_SENT))
-  if (clients.size === 0) return states.some((at) => written[at] === SYN_RECEIVED)
-  eachByte(file, (at, index) => clients.has(index) && file.writeUInt8(CONNECTING, at))
-  await writeFile(path, file)
-  return true
+  const room = Buffer.allocUnsafe(file.length)
+  const written = room.subarray(0, transfer(file, room, 'out'))
+  const structs = findStructs(written, [ENDPOINT, INTEREST, INTEREST_KEY])
+  const { mended, isInDoubt } = restartHandshakes(written, structs)
+  if (mended + silenceDeletedInterests(written, structs) > 0) {
+    transfer(file, written, 'back')
+    await writeFile(path, file)
+  }
+  return isInDoubt
 }
 
 /** Mends what can be mended. Returns why the file may still fail to restore, if it may. */
@@ -86,6 +118,6 @@ export async function mendStateFile(path: string): Promise<string | undefined> {
   const gaps = await findEmptyWrites(path)
   if (!gaps) return undefined
   if (gaps.length > 0) await dropWrites(path, gaps)
-  if (!(await restartHandshakes(path))) return undefined
+  if (!(await mendObjects(path))) return undefined
   return "a TCP connection in it stays half made, as when a server's backlog is full, and gVisor 20240729 cannot restore that"
 }

@@ -1,4 +1,4 @@
-// Just enough of a reader of gVisor's saved object graphs to find one field of one type. Numbers are varints, a graph
+// Just enough of a reader of gVisor's saved object graphs to find the fields of a few types. Numbers are varints, a graph
 // is a count and then type definitions and numbered objects, and each value is a tag and a body.
 
 const [NIL, REF, STRING, SLICE, ARRAY, MAP, STRUCT, NO_FIELDS, FIELDS, INTERFACE] = [5, 6, 7, 8, 9, 10, 11, 12, 13, 14]
@@ -7,12 +7,24 @@ const [SPEC_ID, SPEC_ARRAY, SPEC_MAP, SPEC_NIL] = [0, 2, 4, 5]
 /** The last byte of a ten-byte header holds only the bit that marks a graph. */
 const GRAPH_HEADER_BYTES = 10
 
-/** Where the value of one field lies, in every object of one type. Throws if the bytes are not such graphs. */
-export function fieldOffsets(bytes: Buffer, typeName: string, fieldName: string): number[] {
-  const found: number[] = []
+export interface Struct {
+  type: string
+  /** The number of the object that it is, or is part of. */
+  object: number
+  /** Where each field's value lies. One that is zero has none. */
+  fields: Map<string, number>
+  /** For the key of a map of pointers, the number of the object that it leads to. */
+  leadsTo?: number
+}
+
+/** Every struct of those types. Throws if the bytes are not such graphs. */
+export function findStructs(bytes: Buffer, typeNames: string[]): Struct[] {
+  const found: Struct[] = []
+  const wanted = new Map<number, { name: string; fields: string[] }>()
   let at = 0
   let types = 0
-  let wanted: { type: number; field: number } | undefined
+  let object = 0
+  let key: Struct | undefined
 
   function number(maxBytes = 10): number {
     for (let value = 0, index = 0; ; index++) {
@@ -37,7 +49,8 @@ export function fieldOffsets(bytes: Buffer, typeName: string, fieldName: string)
   }
 
   function reference(): void {
-    number()
+    const target = number()
+    if (key) key.leadsTo = target
     const steps = number()
     for (let step = 0; step < steps; step++) {
       // Zigzag: an odd number is minus the length of a field's name.
@@ -52,20 +65,25 @@ export function fieldOffsets(bytes: Buffer, typeName: string, fieldName: string)
     const tags: number[] = []
     for (let left = number() * width, index = 0; index < left; index++) {
       if (index < width) tags.push(number())
-      body(tags[index % width] as number)
+      const tag = tags[index % width] as number
+      const own = tag === STRUCT ? struct() : void body(tag)
+      key = width === 2 && index % 2 === 0 && (tags[1] ?? bytes[at]) === REF ? own : undefined
     }
   }
 
-  function struct(): void {
-    const field = number() === wanted?.type ? wanted.field : undefined
+  function struct(): Struct | undefined {
+    const type = wanted.get(number())
+    const own = type && { type: type.name, object, fields: new Map<string, number>() }
     const layout = number()
     const count = layout === FIELDS ? number() : 0
     if (layout !== FIELDS) body(layout)
     for (let index = 0; index < count; index++) {
       const tag = number()
-      if (index === field) found.push(at)
+      if (own && tag !== NIL) own.fields.set(type.fields[index] as string, at)
       body(tag)
     }
+    if (own) found.push(own)
+    return own
   }
 
   function body(tag: number): void {
@@ -87,15 +105,16 @@ export function fieldOffsets(bytes: Buffer, typeName: string, fieldName: string)
     const name = string()
     const fields = Array.from({ length: number() }, string)
     types++
-    if (name === typeName) wanted = { type: types, field: fields.indexOf(fieldName) }
+    if (typeNames.includes(name)) wanted.set(types, { name, fields })
   }
 
   while (at < bytes.length) {
-    ;[types, wanted] = [0, undefined]
+    types = 0
+    wanted.clear()
     for (let objects = number(GRAPH_HEADER_BYTES - 1); objects > 0; ) {
       if (number() === TYPE) defineType()
       else {
-        number()
+        object = number()
         body(number())
         objects--
       }
