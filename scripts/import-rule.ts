@@ -4,7 +4,7 @@ import { dirname, join, relative, resolve } from 'node:path'
 /** A folder imports only from those before it. */
 const LAYERS = [
   ...['common', 'identity', 'wire', 'linux', 'channels', 'storage', 'guest', 'bridge', 'runtimes', 'images'],
-  ...['worker', 'control', 'routing', 'edge', 'cli', 'main'],
+  ...['worker', 'control', 'routing', 'builds', 'edge', 'cli', 'main'],
 ]
 /** These run as different processes, and meet only through the layers below them. */
 const STRANGERS = ['guest', 'bridge', 'worker', 'control']

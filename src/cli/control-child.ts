@@ -3,6 +3,7 @@ import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { hashApiKey } from '../control/api-keys.ts'
 import type { ReplicaSecrets, ReplicaSettings } from '../control/replica.ts'
+import type { Resources } from '../wire/cluster-calls.ts'
 import { Child } from './child.ts'
 import { isLoopback, listeningUrl } from './data-folder.ts'
 import type { LogLevel } from './logger.ts'
@@ -28,6 +29,9 @@ export interface ControlSetup {
   cpus: number
   memoryMib: number
   diskMib: number
+  maxCpus: number
+  maxMemoryMib: number
+  maxDiskMib: number
 }
 
 export interface ControlConfig extends ReplicaSettings {
@@ -36,6 +40,7 @@ export interface ControlConfig extends ReplicaSettings {
   publicUrl?: string
   statusListen?: string
   logLevel: LogLevel
+  maxResources: Resources
   /** How long requests have to finish when it stops. */
   drainMs: number
   /** Under `berth up`: the data folder, and how many workers to hear from before reporting health. */
@@ -94,6 +99,7 @@ export async function startControlChild(
     certificateMs: options.certificateSeconds * SECOND,
     operatorKeyHash: hashApiKey(apiKey),
     baseResources: { cpus: options.cpus, memoryMiB: options.memoryMib, diskMiB: options.diskMib },
+    maxResources: { cpus: options.maxCpus, memoryMiB: options.maxMemoryMib, diskMiB: options.maxDiskMib },
   }
   const wrapper = role.local && ['unshare', '--mount', '--propagation=slave', '--']
   const child = new Child<{ port: number; cluster: string }>({

@@ -58,6 +58,17 @@ export const limits = {
   secretsInRules: 50,
   secretsPerTenant: 10_000,
 
+  templatesPerTenant: 1000,
+  tagsPerCall: 100,
+  buildSteps: 500,
+  buildTime: HOUR,
+  buildLog: 8 * MiB,
+  /** How long a start command may take to become ready. */
+  readiness: 10 * MINUTE,
+  /** How long a cached step, or a build that no tag names, is kept unused. */
+  buildCacheKept: 7 * 24 * HOUR,
+  uploadKept: 24 * HOUR,
+
   eventsPerSandbox: 1000,
   endedSandboxKept: 24 * HOUR,
   metricSamples: 720,

@@ -36,7 +36,7 @@ function keysOf({ version, keys, next }: Secrets): { bundle: KeyBundle; id: stri
   return { bundle: { version, keys: Object.fromEntries(published) }, id, secret }
 }
 
-export type TokenKind = 'access' | 'traffic'
+export type TokenKind = 'access' | 'traffic' | 'upload'
 
 /** The only code that can make a capability or an access token. No worker, bridge or guest program includes it. */
 export class Signer {

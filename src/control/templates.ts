@@ -1,23 +1,45 @@
 import type { Selectable } from 'kysely'
 import { BerthError } from '../common/errors.ts'
 import type { Resources, SnapshotRef } from '../wire/cluster-calls.ts'
+import type { Makeup } from './store/sandboxes.ts'
 import type { Database, Schema } from './store/schema.ts'
 
-export interface TemplateSpec {
-  image: string
-  resources: Resources
-  env: Record<string, string>
-  snapshot?: SnapshotRef
+/** How a template's start command is run, as a user and in a folder. */
+export interface Start {
+  command?: string
+  ready: string
+  user: string
 }
 
-/** What sandboxes are made from: an image, or a snapshot that a user took. */
-export interface Template extends TemplateSpec {
+export interface TemplateSpec extends Makeup {
+  snapshot?: SnapshotRef
+  /** If it has this, its snapshot only saves the time of starting. */
+  start?: Start
+}
+
+/** A name or ID that a tenant can see. */
+export interface Entry {
   id: string
   alias?: string
+  kind: Schema['templates']['kind']
   isPublic: boolean
   source?: string
   createdAt: number
 }
+
+/** What sandboxes are made from: the server's image, a build, or a snapshot that a user took. */
+export type Template = Entry & TemplateSpec & { build?: string }
+
+export const DEFAULT_TAG = 'default'
+
+/** `name` or `name:tag`. */
+export function splitReference(reference: string): [name: string, tag: string | undefined] {
+  const at = reference.lastIndexOf(':')
+  return at < 0 ? [reference, undefined] : [reference.slice(0, at), reference.slice(at + 1)]
+}
+
+export const templateNotFound = (reference: string) =>
+  new BerthError('not_found', `template ${JSON.stringify(reference)} was not found`)
 
 export interface SnapshotFilter {
   source?: string
@@ -32,6 +54,7 @@ const fromRow = (row: Selectable<Schema['templates']>): Template => ({
   ...(JSON.parse(row.spec_json) as TemplateSpec),
   id: row.id,
   alias: row.alias ?? undefined,
+  kind: row.kind,
   isPublic: row.tenant === null,
   source: row.source ?? undefined,
   createdAt: row.created_at,
@@ -59,23 +82,37 @@ export class Templates {
   }
 
   /** By ID or alias. Another tenant's are absent. */
+  entry(tenant: string, name: string): Promise<Entry | undefined> {
+    return this.#named(tenant, name)
+  }
+
+  /** A built template's tag can also be the ID of one of its builds. */
   async find(tenant: string, reference: string): Promise<Template | undefined> {
-    const name = reference.replace(/:default$/, '')
-    const row = await this.db
+    const [name, tag = DEFAULT_TAG] = splitReference(reference)
+    const entry = await this.#named(tenant, name)
+    if (entry?.kind !== 'named') return tag === DEFAULT_TAG ? entry : undefined
+    const tagged = this.db.selectFrom('tags').select('build').where('template', '=', entry.id).where('tag', '=', tag)
+    const build = await this.db
       .selectFrom('templates')
-      .selectAll()
-      .where('kind', 'in', ['image', 'snapshot'])
-      .where((is) => is('tenant', '=', tenant).or('tenant', 'is', null))
-      .where((is) => is('id', '=', name).or('alias', '=', name))
+      .select(['id', 'spec_json'])
+      .where('id', '=', (await tagged.executeTakeFirst())?.build ?? tag)
+      .where('kind', '=', 'build')
+      .where('source', '=', entry.id)
       .executeTakeFirst()
-    return row && fromRow(row)
+    return build && { ...entry, ...JSON.parse(build.spec_json), build: build.id }
   }
 
   async get(tenant: string, reference: string): Promise<Template> {
     const template = await this.find(tenant, reference)
     if (!template && reference === BASE_TEMPLATE) throw new BerthError('unavailable', 'no worker has joined yet')
-    if (!template) throw new BerthError('not_found', `template ${JSON.stringify(reference)} was not found`)
+    if (!template) throw templateNotFound(reference)
     return template
+  }
+
+  /** Those that are built, and the server's. */
+  async list(tenant: string): Promise<Entry[]> {
+    const query = this.#visibleTo(tenant).where('kind', 'in', ['image', 'named'])
+    return (await query.orderBy('created_at').orderBy('id').execute()).map(fromRow)
   }
 
   async listSnapshots(tenant: string, { source, alias, after, limit }: SnapshotFilter): Promise<Template[]> {
@@ -86,10 +123,33 @@ export class Templates {
     return (await query.orderBy('created_at', 'desc').orderBy('id', 'desc').limit(limit).execute()).map(fromRow)
   }
 
-  /** Sandboxes made from it are not affected. */
+  /** Sandboxes and snapshots that were made from it keep what they need. */
   async remove(tenant: string, reference: string): Promise<void> {
-    const template = await this.get(tenant, reference)
-    if (template.isPublic) throw new BerthError('permission_denied', `template ${template.id} belongs to the server`)
-    await this.db.deleteFrom('templates').where('id', '=', template.id).execute()
+    const [name, tag = DEFAULT_TAG] = splitReference(reference)
+    const entry = await this.entry(tenant, name)
+    if (!entry || (tag !== DEFAULT_TAG && entry.kind !== 'named')) throw templateNotFound(reference)
+    if (entry.isPublic) throw new BerthError('permission_denied', `template ${entry.id} belongs to the server`)
+    if (name !== reference && entry.kind === 'named') {
+      throw new BerthError('invalid_argument', `name the template without a tag, or remove only the tag ${tag}`)
+    }
+    await this.db.transaction().execute(async (tx) => {
+      await tx.deleteFrom('templates').where('id', '=', entry.id).execute()
+      await tx.deleteFrom('templates').where('kind', '=', 'build').where('source', '=', entry.id).execute()
+    })
+  }
+
+  #visibleTo(tenant: string) {
+    return this.db
+      .selectFrom('templates')
+      .selectAll()
+      .where((is) => is('tenant', '=', tenant).or('tenant', 'is', null))
+  }
+
+  async #named(tenant: string, name: string): Promise<Template | undefined> {
+    const row = await this.#visibleTo(tenant)
+      .where('kind', 'in', ['image', 'snapshot', 'named'])
+      .where((is) => is('id', '=', name).or('alias', '=', name))
+      .executeTakeFirst()
+    return row && fromRow(row)
   }
 }

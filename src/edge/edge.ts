@@ -2,6 +2,7 @@ import type { EventEmitter } from 'node:events'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
+import type { Builds } from '../builds/builds.ts'
 import type { KeyPair } from '../channels/cluster-network.ts'
 import { refuseUpgrade } from '../channels/http-forward.ts'
 import { errorCodes, retryHeaders } from '../common/errors.ts'
@@ -25,9 +26,11 @@ import { targetOf } from './targets.ts'
 export interface EdgeParts {
   control: ControlPlane
   router: Router
+  builds: Builds
   keyring: Keyring
   /** The host, and port if any, under which clients reach this server. Asked once it listens. */
   domain(): string
+  origin(): string
   isReady(): Promise<boolean>
   log: Log
   meter: Meter

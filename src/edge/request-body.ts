@@ -33,6 +33,12 @@ export function readBody(
   })
 }
 
+/** The body as it arrives. It fails if the request is cut short, and leaves the connection open for a refusal. */
+export async function* bodyChunks(request: IncomingMessage): AsyncGenerator<Buffer> {
+  yield* request.iterator({ destroyOnReturn: false })
+  if (request.aborted) throw new BerthError('invalid_argument', 'the request was cut short')
+}
+
 /** Drops the rest of a body, as some clients read the answer only once they have sent it all. */
 export function discardBody(request: IncomingMessage): void {
   // Unlike `resume`, a listener still takes effect if an iterator lets go of the stream later.

@@ -5,6 +5,7 @@ import { BerthError, retryHeaders } from '../common/errors.ts'
 import { type ApiContext, type ApiEnv, authenticated, notBuilt } from './api.ts'
 import { berthApi } from './berth-api.ts'
 import { e2bApi } from './e2b/rest.ts'
+import { receiveUpload, UPLOAD_PATH } from './e2b/templates.ts'
 import type { EdgeParts } from './edge.ts'
 import { metricsApi } from './metrics-api.ts'
 import { denyByDefault } from './permissions.ts'
@@ -19,7 +20,8 @@ function nameRoute(c: ApiContext): void {
 }
 
 /** Every REST route, Berth's own and E2B's. */
-export function restApi({ control, keyring, domain, isReady, log, meter }: EdgeParts) {
+export function restApi(parts: EdgeParts) {
+  const { control, builds, keyring, isReady, log, meter } = parts
   return (
     new Hono<ApiEnv>()
       .use((c, next) => {
@@ -30,6 +32,11 @@ export function restApi({ control, keyring, domain, isReady, log, meter }: EdgeP
         if (!(await isReady())) throw new BerthError('unavailable', 'no worker can take a sandbox')
         return c.json({ status: 'ready' })
       })
+      // A build's files come with the permit in their URL, and no API key.
+      .put(`${UPLOAD_PATH}/:hash`, async (c) => {
+        const hash = c.req.param('hash')
+        return receiveUpload(c, builds, await builds.uploads.tenantOf(c.req.query('permit') ?? '', hash), hash)
+      })
       // The volume client has a token of its own, and no API key.
       .all('/volumecontent/*', () => Promise.reject(notBuilt('volumes')))
       .use(async (c, next) => {
@@ -39,7 +46,7 @@ export function restApi({ control, keyring, domain, isReady, log, meter }: EdgeP
       .route('/berth/v1', berthApi(control, keyring))
       .route('/berth/v1', tenantsApi(control, log))
       .route('/berth/v1', metricsApi(control, meter))
-      .route('/', e2bApi(control, domain))
+      .route('/', e2bApi(parts))
       .notFound((c) => Promise.reject(new BerthError('not_found', `there is no route ${c.req.method} ${c.req.path}`)))
       .onError((cause, c) => {
         const error = reported(cause, c.env.incoming, log)

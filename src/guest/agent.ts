@@ -1,6 +1,6 @@
 import { BerthError } from '../common/errors.ts'
 import { ignoreSignals, signal } from '../linux/spawn.ts'
-import type { MachineSettings } from '../wire/guest-layout.ts'
+import { buildPaths, type MachineSettings } from '../wire/guest-layout.ts'
 import { exportLayer } from './disk-layer.ts'
 import { readFile } from './files/download.ts'
 import { listDirectory, makeDirectory, move, remove, stat } from './files/tree.ts'
@@ -16,6 +16,7 @@ import { ProcessTable } from './processes/process-table.ts'
 import { mountRoot } from './root.ts'
 import { StreamTable } from './stream-table.ts'
 import { serveSudo } from './sudo/server.ts'
+import { loadTemplateDefaults } from './template-defaults.ts'
 import { Transport } from './transport.ts'
 
 const EVERY_OTHER_PROCESS = -1
@@ -39,6 +40,7 @@ export function runAgent(machine: MachineSettings | undefined): never {
   const streams: StreamTable = new StreamTable(transport, loop, {
     async boot(_, stream) {
       layer = await mountRoot(stream, platform.overlayOptions)
+      loadTemplateDefaults()
       platform.booted()
       serveSudo()
     },
@@ -56,6 +58,7 @@ export function runAgent(machine: MachineSettings | undefined): never {
       signal(EVERY_OTHER_PROCESS, SIGSTOP)
       return exportLayer(layer, stream).finally(hold ? undefined : carryOn)
     },
+    exportImage: (_, stream) => readFile({ path: buildPaths.image, user: 'root' }, stream),
     relieveMemory: ({ limitMiB }) => processes.killLargest(limitMiB),
     hold: () => platform.hold(),
     awaitMemoryKill: (_, stream) => platform.awaitMemoryKill(stream),

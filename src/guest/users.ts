@@ -2,6 +2,7 @@ import { readFileSync, statSync } from 'node:fs'
 import { isAbsolute, join, resolve } from 'node:path'
 import { BerthError } from '../common/errors.ts'
 import type { Credentials } from '../linux/spawn.ts'
+import { templateDefaults } from './template-defaults.ts'
 
 export interface User extends Credentials {
   name: string
@@ -9,7 +10,8 @@ export interface User extends Credentials {
   shell: string
 }
 
-const DEFAULT_USER = 'user'
+/** Not every image has accounts, and a build needs this one to make them. */
+const ROOT = ['root', 'x', '0', '0', '', '/root']
 
 /** A colon-separated table, read again whenever the file changes. */
 function table(path: string): () => string[][] {
@@ -36,8 +38,8 @@ const groups = table('/etc/group')
 /** Finds a row by name, or by number when written as `#1000`. */
 const named = (rows: string[][], name: string) => rows.find((row) => row[0] === name || `#${row[2]}` === name)
 
-export function findUser(wanted = DEFAULT_USER): User {
-  const [name, , uid, gid, , home, shell] = named(accounts(), wanted) ?? []
+export function findUser(wanted = templateDefaults.user): User {
+  const [name, , uid, gid, , home, shell] = named(accounts(), wanted) ?? named([ROOT], wanted) ?? []
   if (!name) throw new BerthError('unauthenticated', `the sandbox has no user named ${JSON.stringify(wanted)}`)
   return {
     name,

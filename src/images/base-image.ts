@@ -1,10 +1,11 @@
-import { guestCommand } from '../wire/guest-layout.ts'
+import { GATHER_TOOLS, SUDO_SCRIPT, TOOL_PACKAGES } from './build-tools.ts'
 import { bootstrap, DEBIAN_SUITE } from './debian.ts'
 import { packImage } from './image.ts'
 
 const PACKAGES = [
   ...['python3', 'python3-pip', 'python3-venv', 'python-is-python3', 'git', 'curl', 'ca-certificates'],
   ...['procps', 'less', 'unzip', 'xz-utils', 'netbase'],
+  ...TOOL_PACKAGES,
 ]
 
 /** Runs inside the new root. */
@@ -29,9 +30,9 @@ PROFILE
 
 # The agent's sudo stays in place even if a package pulls in Debian's, which is set-uid and would not work.
 dpkg-divert --quiet --local --no-rename --add /usr/bin/sudo
-printf '#!/bin/sh\nexec %s "$@"\n' '${guestCommand('sudo').join(' ')}' >/usr/bin/sudo
+printf %s '${SUDO_SCRIPT}' >/usr/bin/sudo
 chmod 755 /usr/bin/sudo
-`
+${GATHER_TOOLS}`
 
 const OPTIONS = [
   '--variant=minbase',

@@ -4,6 +4,7 @@ import { mkdirSync } from 'node:fs'
 import type { AddressInfo } from 'node:net'
 import { join } from 'node:path'
 import { z } from 'zod'
+import { Builds } from '../builds/builds.ts'
 import { CONTROL_UID } from '../channels/cluster-network.ts'
 import { SocketFolder } from '../channels/socket-folder.ts'
 import { FOR_GOOD, runAsChild } from '../cli/child.ts'
@@ -71,6 +72,9 @@ async function start(
   const replica = await startReplica(config, { ...secrets, database, masterKey }, { sockets, clock, log, displaced })
   const { control, keyring } = replica
   const router = new Router(control, { ...replica.parts, meter })
+  const builds = new Builds({ ...replica.parts, control, router, maxResources: config.maxResources })
+  const url = () =>
+    config.publicUrl ? new URL(config.publicUrl) : listeningUrl(config.host, port, Boolean(secrets.tls))
 
   let isStopping = false
   const patienceEnds = clock.uptime() + WAIT_FOR_WORKERS
@@ -83,7 +87,9 @@ async function start(
       keyring,
       log,
       meter,
-      domain: () => sandboxDomain(config.publicUrl ? new URL(config.publicUrl) : listeningUrl(config.host, port)),
+      builds,
+      domain: () => sandboxDomain(url()),
+      origin: () => url().origin,
       isReady: async () => hasHeardEnough() && Boolean(await control.fleet.findRoom({})),
     },
     secrets.tls,
@@ -91,6 +97,7 @@ async function start(
   onChange((changed) => changed.tls && 'setSecureContext' in edge && edge.setSecureContext(changed.tls))
   const port = await listen(edge, config)
   await replica.serve()
+  builds.startChores()
   const isHealthy = () => !isStopping && replica.hasDatabase()
   if (config.statusListen) await serveStatus(config.statusListen, { isHealthy, metrics: () => meter.text() })
 

@@ -110,6 +110,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
     log,
     meter,
     snapshots: store.snapshots,
+    builds: store,
     closed,
     generations: store.generations,
     placement: {

@@ -41,6 +41,10 @@ export class Artifacts {
     })
   }
 
+  remove(digest: string): Promise<void> {
+    return rm(join(this.root, digest), { recursive: true, force: true })
+  }
+
   /** `fill` returns the digest, which it vouches for. A copy that is there already is mended, as it may be in use. */
   async put(fill: (folder: string) => Promise<string>): Promise<string> {
     const folder = join(this.root, `partial-${randomUUID()}`)

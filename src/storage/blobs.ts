@@ -1,3 +1,7 @@
+import { inParallel } from '../common/in-parallel.ts'
+
+const REMOVALS_AT_ONCE = 8
+
 export interface Page {
   after?: string
   limit?: number
@@ -22,6 +26,10 @@ export interface VersionedBlobs extends Blobs {
   put(key: string, bytes: Buffer): Promise<string>
   /** Undefined if it is absent. */
   version(key: string): Promise<string | undefined>
+}
+
+export async function removeFolder(blobs: Blobs, folder: string): Promise<void> {
+  await inParallel(await blobs.list(folder), REMOVALS_AT_ONCE, (name) => blobs.remove(`${folder}/${name}`))
 }
 
 export const NOTHING = Buffer.alloc(0)

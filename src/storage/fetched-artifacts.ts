@@ -2,6 +2,7 @@ import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { inParallel } from '../common/in-parallel.ts'
 import { Artifacts, digestOfFolder } from './artifacts.ts'
+import type { Shelf } from './built-images.ts'
 import { fingerprint } from './digest.ts'
 import type { LocalCache } from './local-cache.ts'
 import type { Pins } from './manifest.ts'
@@ -10,8 +11,8 @@ import type { PublishedArtifacts } from './published-artifacts.ts'
 const artifactsIn = ({ image, agent, runtime }: Pins) => ({ image, agent, runtime: runtime.build })
 
 /** Brings a worker the artifacts that its guests pin and its installation lacks, and keeps them while they are in use. */
-export class FetchedArtifacts {
-  readonly copies: Artifacts
+export class FetchedArtifacts implements Shelf {
+  readonly local: Artifacts
   /** How each copy's files looked when it was last found sound. */
   readonly #checked = new Map<string, string>()
   /** Launches that need the same one share a fetch, and so do not wait out its failure in turn. */
@@ -22,7 +23,7 @@ export class FetchedArtifacts {
     private readonly published: PublishedArtifacts,
     private readonly cache: LocalCache,
   ) {
-    this.copies = new Artifacts(cache.folder)
+    this.local = new Artifacts(cache.folder)
   }
 
   /** They stay until `release`, even if this fails. */
@@ -46,12 +47,20 @@ export class FetchedArtifacts {
     return this.cache.unpin(guest)
   }
 
+  share(digest: string): Promise<void> {
+    return this.published.publish(digest, this.local).finally(() => this.cache.admit(digest))
+  }
+
+  async remove(digest: string): Promise<void> {
+    await Promise.all([this.published.remove(digest), this.cache.remove(digest)])
+  }
+
   async #obtain(digest: string, what: string): Promise<void> {
     const folder = join(this.cache.folder, digest)
     const looks = () => String(readdirSync(folder).map((name) => fingerprint(join(folder, name))))
     const isSound =
-      this.copies.has(digest) && (this.#checked.get(digest) === looks() || (await digestOfFolder(folder)) === digest)
-    if (!isSound) await this.published.fetch(digest, what, this.copies)
+      this.local.has(digest) && (this.#checked.get(digest) === looks() || (await digestOfFolder(folder)) === digest)
+    if (!isSound) await this.published.fetch(digest, what, this.local)
     this.#checked.set(digest, looks())
     await this.cache.admit(digest)
   }

@@ -7,7 +7,7 @@ import { MiB } from '../common/limits.ts'
 import { parse, parseJson } from '../common/parse.ts'
 import { Digest } from '../wire/cluster-calls.ts'
 import { type Artifacts, digestOfFolder } from './artifacts.ts'
-import type { Blobs } from './blobs.ts'
+import { type Blobs, removeFolder } from './blobs.ts'
 import { writeAt } from './durable-files.ts'
 import { compress, WIDTH } from './layout.ts'
 
@@ -84,6 +84,10 @@ export class PublishedArtifacts {
       if ((await digestOfFolder(folder)) !== digest) throw damaged()
       return digest
     })
+  }
+
+  remove(digest: string): Promise<void> {
+    return removeFolder(this.blobs, `artifacts/${digest}`)
   }
 
   /** The one artifact that stands for a recipe whose builds differ. If there is none yet, `offer` publishes one. */

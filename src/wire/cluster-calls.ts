@@ -101,6 +101,12 @@ export type Resident = z.infer<typeof Resident>
 const Surpassed = z.object({ surpassedBy: counter })
 export type Surpassed = z.infer<typeof Surpassed>
 
+/** `hold` is the row that keeps the image until a template refers to it. */
+export const BuiltImage = z.object({ hold: SnapshotId, digest: Digest })
+export type BuiltImage = z.infer<typeof BuiltImage>
+
+const UploadPart = z.object({ upload: SnapshotId, part: z.int().nonnegative() })
+
 export const workerCalls = {
   /** Starts or restores a generation, closed to traffic. */
   launch: { request: Launch.extend({ boot: counter }), reply: z.union([Needs, Surpassed]) },
@@ -119,6 +125,13 @@ export const workerCalls = {
   listGenerations: { request: z.object({ after: z.string() }), reply: z.array(SandboxId) },
   dropGenerations: { request: z.object({ ids: z.array(SandboxId) }), reply: done },
   dropSnapshots: { request: z.object({ ids: z.array(SnapshotId) }), reply: done },
+  /** Stores the image that a build has packed in this guest. Answers once it is durable. */
+  captureImage: { request: Resident.extend({ hold: SnapshotId, maxBytes: counter }), reply: Digest },
+  listImages: { request: done, reply: z.array(BuiltImage) },
+  dropImage: { request: BuiltImage, reply: done },
+  putUploadPart: { request: UploadPart.extend({ base64: z.string() }), reply: done },
+  getUploadPart: { request: UploadPart, reply: z.string() },
+  dropUpload: { request: z.object({ upload: SnapshotId }), reply: done },
 }
 export type WorkerService = Service<typeof workerCalls>
 

@@ -5,6 +5,20 @@ export const guestPaths = {
   root: '/.berth/root',
 } as const
 
+/** What template builds use in a guest. None of it is in a saved disk. */
+export const buildPaths = {
+  /** Programs that need nothing of the image around them. */
+  tools: '/.berth/tools',
+  work: '/.berth/work',
+  upload: '/.berth/work/upload',
+  image: '/.berth/work/image.erofs',
+  /** The template's `user` and `workdir`, as JSON. */
+  defaults: '/.berth/defaults.json',
+} as const
+
+export const DEFAULT_USER = 'user'
+export const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
+
 export const GUEST_LOADER = 'ld-linux-x86-64.so.2'
 
 /** Keeps Bun from loading .env or bunfig.toml, which can run code, and from fetching packages. */

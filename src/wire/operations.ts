@@ -27,6 +27,7 @@ export const operations = {
   relieveMemory: { code: 4, scope: 'manager' },
   hold: { code: 5, scope: 'manager' },
   awaitMemoryKill: { code: 6, scope: 'manager' },
+  exportImage: { code: 7, scope: 'manager' },
 
   ping: { code: 16, scope: processes('read'), replay: 'restart' },
   listProcesses: { code: 17, scope: processes('read'), replay: 'restart' },
@@ -80,6 +81,8 @@ export interface Arguments {
   assume: { history: string; env: Environment; keepStreams: boolean; caCertificate: string; now: number; seed: string }
   /** Stops every process, for one instant's disk. With `hold` they stay stopped until the next `assume`. */
   exportDisk: { hold: boolean }
+  /** Answers as `readFile` does, with the image that a build has packed. */
+  exportImage: None
   relieveMemory: { limitMiB: number }
   /** In a virtual machine: freezes every process until the next `assume`. */
   hold: None

@@ -8,7 +8,7 @@ import { deny, isSameExecution, type Refusal, refresh, Unverified } from '../ide
 import type { Activation, Checkpoint, Health, Renewal, SnapshotRef } from '../wire/cluster-calls.ts'
 import type { ManagerCalls } from '../wire/manager-calls.ts'
 import type { Arguments, ManagerOperation } from '../wire/operations.ts'
-import { readToEnd } from '../wire/stream.ts'
+import { readToEnd, type Stream } from '../wire/stream.ts'
 import type { Standing } from './admission.ts'
 import { BridgeConnection } from './bridge-connection.ts'
 import type { Guest } from './host.ts'
@@ -125,6 +125,10 @@ export class Execution implements Standing {
     if (fence) this.guest.freeze()
     this.#update({ lastSnapshot: snapshot })
     return { id: snapshot, digest, memory, needs: memory ? this.guest.needs : undefined }
+  }
+
+  exportImage(): Stream {
+    return this.#requireBridge().operate('exportImage', {})
   }
 
   extendLease(until: number): void {

@@ -10,6 +10,7 @@ import type { SnapshotStore } from '../storage/snapshot-store.ts'
 import type { Renewal, WorkerService } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import { Admission } from './admission.ts'
+import { type BuildStore, buildService } from './build-service.ts'
 import type { ClosedRanges } from './egress/closed-ranges.ts'
 import type { Host } from './host.ts'
 import { LeaseKeeper } from './lease-keeper.ts'
@@ -31,6 +32,7 @@ export interface WorkerParts {
   records: RecordStore
   closed: Pick<ClosedRanges, 'ownAddresses' | 'setCluster'>
   snapshots: Pick<SnapshotStore, 'list' | 'drop'>
+  builds: BuildStore
   /** Returns the address at which the control process can reach this worker. */
   listen(accept: (link: Link, edge: EdgeIdentity) => void): Promise<string>
   dialControl(): Promise<Link>
@@ -58,6 +60,7 @@ export async function startWorker(parts: WorkerParts) {
 
   const done = () => ({})
   const service: WorkerService = {
+    ...buildService(manager, parts.builds),
     launch: (request) => manager.launch(request),
     activate: (request) => manager.activate(request).then(done),
     checkpoint: (request) => manager.checkpoint(request),

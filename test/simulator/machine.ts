@@ -60,6 +60,7 @@ export class Machine {
       premises: { home: this.id, store: 'store', baseImage: '0'.repeat(64) },
       // These guard against an older database, and would hide the breaking of guards that need none.
       generations: { mark: async () => {}, highest: async () => 0, list: async () => [], drop: async () => {} },
+      builds: { images: { list: async () => [] } } as never,
       closed: { ownAddresses: () => [], setCluster() {} },
       records: {
         load: () => [...this.records.values()],

@@ -9,7 +9,7 @@ import { lockQuotas, requireRoomToResume } from '../quotas.ts'
 import type { Replicas } from '../replicas.ts'
 import { findByIdempotencyKey, insertSandbox, replaceSpec, type Sandbox, type SandboxSpec } from '../store/sandboxes.ts'
 import type { Database } from '../store/schema.ts'
-import { requireReferenced } from '../store/snapshot-references.ts'
+import { referTo, requireReferenced } from '../store/snapshot-references.ts'
 import { DEFAULT_LIFE, Driver, type Outcome, unreachable } from './driver.ts'
 import { type Ledger, Overtaken } from './ledger.ts'
 import * as machine from './machine.ts'
@@ -70,7 +70,7 @@ export class Lifecycle {
       if (earlier) return earlier
       await requireRoom()
       const state = machine.created(await this.#place({ needs: snapshot?.needs }, tx), this.newId(), snapshot)
-      if (snapshot) await requireReferenced(tx, snapshot.id)
+      await referTo(tx, spec, snapshot)
       const startedAt = Math.round(this.clock.now())
       const id = this.newId() as SandboxId
       const sandbox = {

@@ -1,4 +1,4 @@
-import { type ColumnDefinitionBuilder, type Kysely, type Migration, PostgresAdapter } from 'kysely'
+import { type ColumnDefinitionBuilder, type Kysely, type Migration, PostgresAdapter, type SchemaModule } from 'kysely'
 
 const required = (column: ColumnDefinitionBuilder) => column.notNull()
 const key = (column: ColumnDefinitionBuilder) => column.notNull().primaryKey()
@@ -119,7 +119,7 @@ async function initial(db: Kysely<unknown>): Promise<void> {
     .addUniqueConstraint('secrets_name', ['tenant', 'name'])
     .execute()
 
-  const indexes: [table: string, ...columns: string[]][] = [
+  await createIndexes(schema, [
     ['sandboxes', 'tenant', 'started_at', 'id'],
     ['sandboxes', 'tenant', 'phase'],
     ['sandboxes', 'phase', 'ends_at'],
@@ -135,7 +135,10 @@ async function initial(db: Kysely<unknown>): Promise<void> {
     ['labels', 'digest'],
     ['grants', 'issued_at'],
     ['events', 'sandbox', 'id'],
-  ]
+  ])
+}
+
+async function createIndexes(schema: SchemaModule, indexes: [table: string, ...columns: string[]][]) {
   for (const [table, ...columns] of indexes) {
     await schema
       .createIndex(`${table}_by_${columns.join('_').replace(' ', '_')}`)
@@ -145,5 +148,59 @@ async function initial(db: Kysely<unknown>): Promise<void> {
   }
 }
 
+async function templateBuilds({ schema }: Kysely<unknown>): Promise<void> {
+  const ofTemplate = (column: ColumnDefinitionBuilder) =>
+    column.notNull().references('templates.id').onDelete('cascade')
+  for (const table of ['templates', 'sandboxes'])
+    await schema.alterTable(table).addColumn('built_image', 'text').execute()
+  await schema
+    .createTable('builds')
+    .addColumn('id', 'text', key)
+    .addColumn('template', 'text', ofTemplate)
+    .addColumn('status', 'text', required)
+    .addColumn('terms_json', 'text', required)
+    .addColumn('failure_json', 'text')
+    .addColumn('owner', 'text')
+    .addColumn('sandbox', 'text')
+    .addColumn('created_at', 'bigint', required)
+    .execute()
+  await schema
+    .createTable('build_logs')
+    .addColumn('build', 'text', (column) => column.notNull().references('builds.id').onDelete('cascade'))
+    .addColumn('number', 'integer', required)
+    .addColumn('entry_json', 'text', required)
+    .addPrimaryKeyConstraint('build_logs_key', ['build', 'number'])
+    .execute()
+  await schema
+    .createTable('tags')
+    .addColumn('template', 'text', ofTemplate)
+    .addColumn('tag', 'text', required)
+    .addColumn('build', 'text', (column) => column.notNull().references('templates.id'))
+    .addColumn('created_at', 'bigint', required)
+    .addPrimaryKeyConstraint('tags_key', ['template', 'tag'])
+    .execute()
+  await schema
+    .createTable('uploads')
+    .addColumn('id', 'text', key)
+    .addColumn('tenant', 'text', (column) => ofTenant(column).notNull())
+    .addColumn('name', 'text', required)
+    .addColumn('size', 'bigint')
+    .addColumn('digest', 'text')
+    .addColumn('created_at', 'bigint', required)
+    .addColumn('used_at', 'bigint', required)
+    .execute()
+  await createIndexes(schema, [
+    ['templates', 'built_image'],
+    ['sandboxes', 'built_image'],
+    ['builds', 'template'],
+    ['builds', 'status'],
+    ['tags', 'build'],
+    ['uploads', 'tenant', 'name'],
+  ])
+}
+
 /** Applied in order of name. One that has been released is never edited. */
-export const migrations: Record<string, Migration> = { '0001-initial': { up: initial } }
+export const migrations: Record<string, Migration> = {
+  '0001-initial': { up: initial },
+  '0002-template-builds': { up: templateBuilds },
+}

@@ -14,12 +14,30 @@ export interface PortSettings {
   maskHost?: string
 }
 
-/** What was asked for at creation. */
-export interface SandboxSpec {
-  alias?: string
+/** What a sandbox takes from its template, and passes on to its snapshots. */
+export interface Makeup {
   image: string
+  /** A build made the image, which goes once nothing refers to it. */
+  isBuilt?: boolean
   resources: Resources
   env: Record<string, string>
+  /** What its image makes the default, for a build that starts from it. */
+  defaults?: { user: string; workdir: string }
+}
+
+export const makeupOf = ({ image, isBuilt, resources, env, defaults }: Makeup): Makeup => ({
+  image,
+  isBuilt,
+  resources,
+  env,
+  defaults,
+})
+
+export const builtImageOf = ({ image, isBuilt }: Makeup) => (isBuilt ? image : null)
+
+/** What was asked for at creation. */
+export interface SandboxSpec extends Makeup {
+  alias?: string
   metadata: Record<string, string>
   onTimeout: 'kill' | 'pause' | 'pause-disk'
   autoResume: boolean
@@ -101,7 +119,7 @@ export async function insertSandbox(
   const row = { id, tenant, template, epoch, owner, idempotency_key: idempotencyKey, spec_json: JSON.stringify(spec) }
   const { numInsertedOrUpdatedRows } = await db
     .insertInto('sandboxes')
-    .values({ ...row, ...times, ...stateColumns(sandbox.state) })
+    .values({ ...row, ...times, ...stateColumns(sandbox.state), built_image: builtImageOf(spec) })
     .onConflict((conflict) => conflict.doNothing())
     .executeTakeFirst()
   if (!numInsertedOrUpdatedRows) return false

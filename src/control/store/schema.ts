@@ -46,10 +46,16 @@ export interface Schema {
     /** Null for those that every tenant has. */
     tenant: string | null
     alias: string | null
-    /** A `hold` only keeps a snapshot from being swept. Its spec is the replica that has it. */
-    kind: 'image' | 'snapshot' | 'hold'
+    /**
+     * - `named`: a tenant's template, whose tags name its builds.
+     * - `build`: what one of them made. Its source is the template.
+     * - `layer`: what a step of a build made. Its source is the cache's key.
+     * - `hold`: only keeps a snapshot or an image from being swept. Its spec is the replica that has it.
+     */
+    kind: 'image' | 'snapshot' | 'named' | 'build' | 'layer' | 'hold'
     spec_json: string
     snapshot_id: string | null
+    built_image: string | null
     source: string | null
     created_at: number
   }
@@ -74,6 +80,30 @@ export interface Schema {
     boot: number | null
     snapshot_id: string | null
     pending_snapshot_id: string | null
+    built_image: string | null
+  }
+  builds: {
+    id: string
+    template: string
+    status: 'waiting' | 'building' | 'ready' | 'error'
+    terms_json: string
+    failure_json: string | null
+    /** The replica that runs it, and the sandbox that it runs in. */
+    owner: string | null
+    sandbox: string | null
+    created_at: number
+  }
+  build_logs: { build: string; number: number; entry_json: string }
+  tags: { template: string; tag: string; build: string; created_at: number }
+  /** Files for builds. One that is incomplete has no size or digest. */
+  uploads: {
+    id: string
+    tenant: string
+    name: string
+    size: number | null
+    digest: string | null
+    created_at: number
+    used_at: number
   }
   /** Of a key and its value, which can be too long to index, or hold what PostgreSQL cannot. */
   labels: { sandbox: string; digest: string }

@@ -1,5 +1,8 @@
+import type { ExpressionBuilder } from 'kysely'
 import { BerthError } from '../../common/errors.ts'
-import type { Database } from './schema.ts'
+import type { BuiltImage, SnapshotRef } from '../../wire/cluster-calls.ts'
+import { builtImageOf, type Makeup } from './sandboxes.ts'
+import type { Database, Schema } from './schema.ts'
 
 /** Those of these snapshots that no sandbox, template or hold refers to. */
 export async function unreferenced(db: Database, ids: string[]): Promise<string[]> {
@@ -14,22 +17,48 @@ export async function unreferenced(db: Database, ids: string[]): Promise<string[
   return ids.filter((id) => !referenced.has(id))
 }
 
+/** Whether a template, a sandbox or its own hold refers to a built image. One query, so that it sees one moment. */
+export async function isImageReferenced(db: Database, { hold, digest }: BuiltImage): Promise<boolean> {
+  const found = await db
+    .selectFrom('templates')
+    .select('id')
+    .where((is) => is('id', '=', hold).or('built_image', '=', digest))
+    .unionAll(db.selectFrom('sandboxes').select('id').where('built_image', '=', digest).where('phase', '!=', 'ended'))
+    .limit(1)
+    .executeTakeFirst()
+  return Boolean(found)
+}
+
 /**
- * For the transaction that adds a reference to a stored snapshot. One that has lost its last may be being swept. An
- * update that changes nothing locks one reference, so that it lasts until the new one is committed.
+ * For the transaction that adds a reference to a stored snapshot or a built image. One that has lost its last may be
+ * being swept. An update that changes nothing locks one reference, so that it lasts until the new one is committed.
  */
-export async function requireReferenced(tx: Database, id: string): Promise<void> {
+export async function requireReferenced(
+  tx: Database,
+  id: string,
+  column: 'snapshot_id' | 'built_image' = 'snapshot_id',
+): Promise<void> {
   for (const table of ['templates', 'sandboxes'] as const) {
+    const counts = (is: ExpressionBuilder<Schema, typeof table>) =>
+      table === 'sandboxes' && column === 'built_image'
+        ? is(column, '=', id).and('phase', '!=', 'ended')
+        : is(column, '=', id)
     for (;;) {
-      const holder = await tx.selectFrom(table).select('id').where('snapshot_id', '=', id).limit(1).executeTakeFirst()
+      const holder = await tx.selectFrom(table).select('id').where(counts).limit(1).executeTakeFirst()
       if (!holder) break
-      const lock = tx
-        .updateTable(table)
-        .set({ snapshot_id: id })
-        .where('id', '=', holder.id)
-        .where('snapshot_id', '=', id)
+      const lock = tx.updateTable(table).set(column, id).where('id', '=', holder.id).where(counts)
       if ((await lock.executeTakeFirst()).numUpdatedRows > 0n) return
     }
   }
-  throw new BerthError('not_found', `snapshot ${id} has been deleted`)
+  throw new BerthError(
+    'not_found',
+    column === 'snapshot_id' ? `snapshot ${id} has been deleted` : 'the template has been deleted',
+  )
+}
+
+/** The same for all that a new row needs. Returns the columns that say so. */
+export async function referTo(tx: Database, makeup: Makeup, snapshot: SnapshotRef | undefined) {
+  if (snapshot) await requireReferenced(tx, snapshot.id)
+  if (makeup.isBuilt) await requireReferenced(tx, makeup.image, 'built_image')
+  return { snapshot_id: snapshot?.id, built_image: builtImageOf(makeup) }
 }

@@ -19,8 +19,9 @@ const seconds = z
 const life = optional(seconds).transform((value) => value ?? DEFAULT_LIFE)
 
 export const withoutNul = z.string().refine((text) => !text.includes('\0'), 'must not hold a NUL byte')
+export const VariableName = z.string().regex(/^[^=\0]+$/, 'is not a valid variable name')
 export const Variables = z
-  .record(z.string().regex(/^[^=\0]+$/, 'is not a valid variable name'), withoutNul)
+  .record(VariableName, withoutNul)
   .refine(
     (variables) => Object.entries(variables).every((pair) => Buffer.byteLength(pair.join('=')) < LONGEST_VARIABLE),
     `Linux allows a variable ${LONGEST_VARIABLE / KiB} KiB; put it in a file`,
@@ -35,7 +36,10 @@ const unbuilt = (feature: string) =>
       return true
     })
     .optional()
-const sizes = unbuilt('cpuCount or memoryMB for one sandbox: it has the size of its template')
+const sizes = unbuilt('changing the size of a sandbox that exists')
+
+export const Size = { cpuCount: optional(z.int().min(1)), memoryMB: optional(z.int().min(256)) }
+export const Name = z.string().regex(/^[\w.-]{1,128}$/, 'use up to 128 letters, digits, dots, hyphens and underscores')
 
 export const NewSandbox = z.strictObject({
   templateID: z.string().min(1),
@@ -52,8 +56,8 @@ export const NewSandbox = z.strictObject({
   mcp: z.unknown().optional(),
   network: optional(NetworkConfig),
   iam: unbuilt('IAM tokens'),
-  cpuCount: sizes,
-  memoryMB: sizes,
+  ...Size,
+  diskSizeMB: optional(z.int().min(16)),
   pausedRetentionSeconds: unbuilt('paused retention'),
   volumeMounts: optional(z.array(unbuilt('volumes'))),
 })
@@ -66,7 +70,7 @@ export const Fork = z.strictObject({
   count: optional(z.int().min(1).max(limits.forks)).transform((value) => value ?? 1),
 })
 export const NewSnapshot = z.strictObject({
-  name: optional(z.string().regex(/^[\w.-]{1,128}$/, 'use up to 128 letters, digits, dots, hyphens and underscores')),
+  name: optional(Name),
   memory: flag(true),
 })
 

@@ -1,10 +1,12 @@
 import { Hono } from 'hono'
+import { createFrom, sized } from '../../builds/creation.ts'
 import { BerthError, hasCode } from '../../common/errors.ts'
 import { SECOND } from '../../common/limits.ts'
 import { parse } from '../../common/parse.ts'
-import type { ControlPlane } from '../../control/control-plane.ts'
-import { listSandboxes, type Sandbox, type SandboxSpec } from '../../control/store/sandboxes.ts'
+import { listSandboxes, makeupOf, type Sandbox, type SandboxSpec } from '../../control/store/sandboxes.ts'
+import { splitReference } from '../../control/templates.ts'
 import { type ApiContext, type ApiEnv, bodyOf, notBuilt, ownSandbox, queryOf } from '../api.ts'
+import type { EdgeParts } from '../edge.ts'
 import { anyKey, owners, readers } from '../permissions.ts'
 import { noteOn } from '../request-log.ts'
 import { errorBody } from '../responses.ts'
@@ -12,6 +14,7 @@ import { cursorOf, pageOf } from './fields.ts'
 import { egressSettings, NetworkUpdate, networkView, portSettings } from './network-options.ts'
 import * as requests from './requests.ts'
 import { secretsApi } from './secrets.ts'
+import { templatesApi } from './templates.ts'
 import { connectionView, metricView, phasesOf, sandboxView, snapshotView } from './views.ts'
 
 const MAX_IDEMPOTENCY_KEY = 256
@@ -21,13 +24,13 @@ const unbuilt: [feature: string, ...paths: string[]][] = [
   ['refreshes; set the timeout instead', '/sandboxes/:id/refreshes'],
   ['paused retention', '/sandboxes/:id/paused-retention'],
   ["E2B's sandbox logs; see /berth/v1/sandboxes/{id}/events", '/sandboxes/:id/logs', '/v2/sandboxes/:id/logs'],
-  ['building or listing templates', '/templates/*', '/v2/templates/*', '/v3/templates/*', '/default-templates'],
+  ['this call on templates', '/templates/*', '/v2/templates/*', '/v3/templates/*', '/default-templates'],
   ["E2B's teams; Berth has tenants", '/teams/*', '/unstable/teams/*'],
   ["E2B's sandbox records; see /berth/v1/sandboxes/{id}/events", '/unstable/sandboxes/*'],
 ]
 
-/** E2B's REST API. `domain` is what clients put after `PORT-ID.` to name a sandbox's port. */
-export function e2bApi(control: ControlPlane, domain: () => string) {
+/** E2B's REST API. */
+export function e2bApi({ control, builds, domain, origin }: EdgeParts) {
   const { db, lifecycle, templates, snapshots, authority, fleet, networks, vault } = control
   const connection = async (c: ApiContext, sandbox: Sandbox) => ({
     ...connectionView(sandbox, domain(), await authority.issueToken(sandbox.id, c.var.key.id)),
@@ -55,13 +58,14 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
       throw new BerthError('invalid_argument', 'autoResume cannot be combined with a pause that drops memory')
     }
     const { tenant } = c.var.key
-    const { id, alias, image, resources, env, snapshot } = await templates.get(tenant, body.templateID)
+    const template = await templates.get(tenant, body.templateID)
+    const size = { cpus: body.cpuCount, memoryMiB: body.memoryMB, diskMiB: body.diskSizeMB }
     const metadata = body.metadata ?? {}
     const spec: SandboxSpec = {
-      alias,
-      image,
-      resources,
-      env: { ...env, ...body.envVars },
+      ...makeupOf(template),
+      alias: template.alias,
+      resources: sized(template.resources, size, builds.parts.maxResources),
+      env: { ...template.env, ...body.envVars },
       metadata,
       onTimeout,
       autoResume,
@@ -71,14 +75,8 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
         egressSettings({ ...body.network, allow_internet_access: body.allow_internet_access }),
       ),
     }
-    const sandbox = await lifecycle.create({
-      tenant,
-      template: id,
-      spec,
-      snapshot,
-      lifeMs: body.timeout,
-      idempotencyKey,
-    })
+    const request = { tenant, template: template.id, spec, lifeMs: body.timeout, idempotencyKey }
+    const sandbox = await createFrom(builds.parts, c.var.key, template, request)
     noteOn(c.env.incoming).sandbox = sandbox.id
     return c.json(await connection(c, sandbox), 201)
   }
@@ -93,7 +91,8 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
     const state = c.req.queries('state')?.flatMap((value) => value.split(',')) ?? defaultStates
     const { limit, nextToken, ...query } = parse(requests.ListSandboxes, { ...c.req.query(), state }, 'query')
     const { tenant } = c.var.key
-    const template = query.template && ((await templates.find(tenant, query.template))?.id ?? query.template)
+    const template =
+      query.template && ((await templates.entry(tenant, splitReference(query.template)[0]))?.id ?? query.template)
     const phases = query.state.flatMap((name) => phasesOf[name])
     const found = await listSandboxes(db, tenant, { ...query, template, phases, after: nextToken, limit: limit + 1 })
     const page = pageOf(c, found, limit, ({ startedAt, id }) => cursorOf(startedAt, id))
@@ -158,14 +157,7 @@ export function e2bApi(control: ControlPlane, domain: () => string) {
       const found = await templates.listSnapshots(c.var.key.tenant, filter)
       return c.json(pageOf(c, found, limit, ({ createdAt, id }) => cursorOf(createdAt, id)).map(snapshotView))
     })
-    .get('/templates/aliases/:alias', readers, async (c) => {
-      const { id, isPublic } = await templates.get(c.var.key.tenant, c.req.param('alias'))
-      return c.json({ templateID: id, public: isPublic })
-    })
-    .delete('/templates/:id{(?!tags$)[^/]+}', owners, async (c) => {
-      await templates.remove(c.var.key.tenant, c.req.param('id'))
-      return c.body(null, 204)
-    })
+    .route('/', templatesApi(control, builds, origin))
 
   for (const [feature, ...paths] of unbuilt)
     for (const path of paths) api.all(path, anyKey, () => Promise.reject(notBuilt(feature)))

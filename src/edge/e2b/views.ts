@@ -7,7 +7,7 @@ import type { Resources, Sample } from '../../wire/cluster-calls.ts'
 // Berth's records as E2B's clients expect them.
 
 /** The version of E2B's agent whose features Berth's has. Clients choose what to send by it. */
-const ENVD_VERSION = '0.6.4'
+export const ENVD_VERSION = '0.6.4'
 
 /** E2B has two states. A lost sandbox is like a paused one in that only a snapshot of it remains. */
 export const phasesOf: Record<'running' | 'paused', Phase['name'][]> = {

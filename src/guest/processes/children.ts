@@ -16,7 +16,6 @@ import {
 import { whileReadable } from '../loop.ts'
 import { scratch } from '../scratch.ts'
 
-export const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
 export const { SIGKILL, SIGSTOP, SIGCONT, SIGWINCH } = constants.signals
 
 const waiting = new Map<number, (status: ExitStatus) => void>()

@@ -3,13 +3,15 @@ import { BerthError } from '../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../common/limits.ts'
 import { allProcesses, processStatus } from '../../linux/process-identity.ts'
 import { signal } from '../../linux/spawn.ts'
+import { DEFAULT_PATH } from '../../wire/guest-layout.ts'
 import type { ProcessInfo } from '../../wire/guest-messages.ts'
 import type { Arguments, Environment, ProcessSelector } from '../../wire/operations.ts'
 import { readToEnd, type Stream } from '../../wire/stream.ts'
 import { unlessGone } from '../files/entries.ts'
 import { runningTime } from '../loop.ts'
+import { templateDefaults } from '../template-defaults.ts'
 import { findUser, resolvePath } from '../users.ts'
-import { DEFAULT_PATH, findExecutable, SIGKILL, signalTree } from './children.ts'
+import { findExecutable, SIGKILL, signalTree } from './children.ts'
 import { RunningProcess } from './running-process.ts'
 
 const PAGE_BYTES = 4096
@@ -35,7 +37,7 @@ export class ProcessTable {
   start(request: Arguments['startProcess'], stream: Stream) {
     const { cmd, args, envs } = request.command
     const user = findUser(request.user)
-    const cwd = resolvePath(request.command.cwd ?? '', user)
+    const cwd = resolvePath(request.command.cwd || templateDefaults.workdir, user)
     if (!unlessGone(() => statSync(cwd))?.isDirectory()) {
       throw new BerthError('invalid_argument', `the working directory ${cwd} does not exist`)
     }

@@ -1,0 +1,94 @@
+import { every } from '../common/clock.ts'
+import { messageOf } from '../common/errors.ts'
+import { limits, MINUTE, SECOND } from '../common/limits.ts'
+import type { ApiKey } from '../control/api-keys.ts'
+import { startChore } from '../control/chores.ts'
+import type { SandboxId } from '../identity/execution.ts'
+import { BuildLog } from './build-log.ts'
+import { Catalogue, type Terms } from './catalogue.ts'
+import { forgetOldLayers, Layers } from './layers.ts'
+import type { BuildParts } from './parts.ts'
+import { Pipeline } from './pipeline.ts'
+import type { Recipe } from './recipe.ts'
+import { Uploads } from './uploads.ts'
+import { Workshop } from './workshop.ts'
+
+const FLUSH_EVERY = 200
+const LOOK_FOR_ORPHANS = 2 * SECOND
+
+type Build = Terms & { id: string; template: string }
+
+/** Runs template builds. One lives in the replica that started it, and its finished steps outlive that. */
+export class Builds {
+  readonly catalogue: Catalogue
+  readonly uploads: Uploads
+  readonly #running = new Set<string>()
+
+  constructor(readonly parts: BuildParts) {
+    this.catalogue = new Catalogue(parts)
+    this.uploads = new Uploads(parts)
+  }
+
+  startChores(): void {
+    const { parts } = this
+    startChore(parts, 'end abandoned builds', LOOK_FOR_ORPHANS, () => this.#endOrphans())
+    startChore(parts, 'remove unused images and uploads', parts.sweepMs, async () => {
+      await Promise.all([this.catalogue.forgetOld(), forgetOldLayers(parts)])
+      await parts.control.snapshots.sweepImages()
+      await this.uploads.sweep()
+    })
+  }
+
+  /** Returns once it has begun. How it ends is in the catalogue. */
+  async start(key: ApiKey, build: Build, recipe: Recipe): Promise<void> {
+    const mine = !this.#running.has(build.id)
+    this.#running.add(build.id)
+    try {
+      await this.catalogue.begin(build.id, this.parts.control.ledger.owner)
+    } catch (error) {
+      if (mine) this.#running.delete(build.id)
+      throw error
+    }
+    this.#run(key, build, recipe)
+      .catch((error) => this.parts.log.warn({ build: build.id, reason: messageOf(error) }, 'a build was abandoned'))
+      .finally(() => this.#running.delete(build.id))
+  }
+
+  clearCache(tenant: string): Promise<void> {
+    return new Layers(this.parts, tenant).clear()
+  }
+
+  async #run(key: ApiKey, build: Build, recipe: Recipe): Promise<void> {
+    const { parts, catalogue, uploads } = this
+    const { tenant } = key
+    const log = new BuildLog(parts, build.id)
+    const workshop = new Workshop(parts, { key, template: build.template, build: build.id }, log.output)
+    const stopFlushing = every(parts.clock, FLUSH_EVERY, () => log.flush())
+    try {
+      const pipeline = new Pipeline(parts, { tenant, resources: build.resources, uploads, workshop, log })
+      const spec = await pipeline.run(recipe).finally(() => workshop.close())
+      await log.flush()
+      await catalogue.succeed(tenant, build, spec)
+    } catch (error) {
+      const isLate = parts.clock.now() >= workshop.deadline
+      const why = isLate ? `the build took over ${limits.buildTime / MINUTE} minutes` : messageOf(error)
+      const message = /^\d/.test(log.step) ? `step ${log.step}: ${why}` : why
+      log.note(message.split('\n', 1).join(), 'error')
+      await log.flush()
+      await catalogue.fail(build.id, { message, step: log.step })
+    } finally {
+      stopFlushing()
+    }
+  }
+
+  async #endOrphans(): Promise<void> {
+    const { control, replicas } = this.parts
+    const underWay = control.db.selectFrom('builds').select(['id', 'owner', 'sandbox']).where('status', '=', 'building')
+    for (const { id, owner, sandbox } of await underWay.execute()) {
+      if (owner === control.ledger.owner ? this.#running.has(id) : await replicas.isAlive(owner ?? '')) continue
+      if (sandbox) await control.lifecycle.kill(sandbox as SandboxId).catch(() => {})
+      const message = 'the server stopped during the build; build again, and the finished steps come from the cache'
+      await this.catalogue.fail(id, { message, step: 'base' })
+    }
+  }
+}

@@ -1,0 +1,150 @@
+import { BerthError } from '../common/errors.ts'
+import { limits } from '../common/limits.ts'
+import type { Database, Schema } from '../control/store/schema.ts'
+import { referTo } from '../control/store/snapshot-references.ts'
+import { DEFAULT_TAG, type Entry, splitReference, type TemplateSpec, templateNotFound } from '../control/templates.ts'
+import type { Resources } from '../wire/cluster-calls.ts'
+import type { BuildParts } from './parts.ts'
+
+/** What a build was asked to make. */
+export interface Terms {
+  tags: string[]
+  resources: Resources
+}
+
+export interface Failure {
+  message: string
+  step: string
+}
+
+/** Tenants' templates, with their builds and tags. */
+export class Catalogue {
+  private readonly db: Database
+
+  constructor(private readonly parts: BuildParts) {
+    this.db = parts.control.db
+  }
+
+  /** A build that waits for its recipe. The template is made if it is new. */
+  async register(tenant: string, name: string, terms: Terms): Promise<{ template: string; build: string }> {
+    const template = (await this.parts.control.templates.entry(tenant, name)) ?? (await this.#add(tenant, name))
+    if (template.kind !== 'named') {
+      const whose = template.isPublic ? "one of the server's templates" : 'one of your snapshots'
+      throw new BerthError('invalid_argument', `the name ${name} belongs to ${whose}`)
+    }
+    const row = { id: crypto.randomUUID(), template: template.id, terms_json: JSON.stringify(terms) }
+    await this.db
+      .insertInto('builds')
+      .values({ ...row, status: 'waiting', created_at: this.#now() })
+      .execute()
+    return { template: template.id, build: row.id }
+  }
+
+  async own(tenant: string, name: string): Promise<Entry> {
+    const entry = await this.parts.control.templates.entry(tenant, name)
+    if (entry?.kind !== 'named') throw templateNotFound(name)
+    return entry
+  }
+
+  async builds(template: string, id?: string) {
+    const query = this.db.selectFrom('builds').selectAll().where('template', '=', template)
+    const rows = await (id ? query.where('id', '=', id) : query).orderBy('created_at', 'desc').execute()
+    return rows.map(({ id, status, terms_json, failure_json, created_at }) => ({
+      ...(JSON.parse(terms_json) as Terms),
+      id,
+      template,
+      status,
+      failure: JSON.parse(failure_json ?? 'null') as Failure | null,
+      createdAt: created_at,
+    }))
+  }
+
+  async build(tenant: string, template: string, id: string) {
+    const [build] = await this.builds((await this.own(tenant, template)).id, id)
+    if (!build) throw new BerthError('not_found', `build ${JSON.stringify(id)} was not found`)
+    return build
+  }
+
+  async begin(id: string, owner: string): Promise<void> {
+    if (!(await this.#advance(this.db, id, 'waiting', { status: 'building', owner })))
+      throw new BerthError('already_exists', `build ${id} has been started before`)
+  }
+
+  /** Its tags move to it in the same transaction. Until then they name the builds that they named. */
+  succeed(tenant: string, { id, template, tags }: Terms & { id: string; template: string }, spec: TemplateSpec) {
+    return this.db.transaction().execute(async (tx) => {
+      if (!(await this.#advance(tx, id, 'building', { status: 'ready' })))
+        throw new BerthError('not_found', 'the template has been deleted')
+      const row = { id, tenant, source: template, spec_json: JSON.stringify(spec), created_at: this.#now() }
+      const references = await referTo(tx, spec, spec.snapshot)
+      await tx
+        .insertInto('templates')
+        .values({ ...row, ...references, kind: 'build' })
+        .execute()
+      await this.#tag(tx, template, id, tags)
+    })
+  }
+
+  async fail(id: string, failure: Failure): Promise<void> {
+    await this.#advance(this.db, id, 'building', { status: 'error', failure_json: JSON.stringify(failure) })
+  }
+
+  tags(template: string) {
+    return this.db.selectFrom('tags').selectAll().where('template', '=', template).orderBy('tag').execute()
+  }
+
+  /** Gives more tags to the build that `target` names, and returns its ID. */
+  async assignTags(tenant: string, target: string, tags: string[]): Promise<string> {
+    await this.own(tenant, splitReference(target)[0])
+    const { id, build = '' } = await this.parts.control.templates.get(tenant, target)
+    await this.db.transaction().execute((tx) => this.#tag(tx, id, build, tags))
+    return build
+  }
+
+  async removeTags(tenant: string, name: string, tags: string[]): Promise<void> {
+    const { id } = await this.own(tenant, name)
+    if (tags.includes(DEFAULT_TAG)) throw new BerthError('invalid_argument', `the tag ${DEFAULT_TAG} can only be moved`)
+    await this.db.deleteFrom('tags').where('template', '=', id).where('tag', 'in', tags).execute()
+  }
+
+  /** Builds that no tag names, with their logs. */
+  async forgetOld(): Promise<void> {
+    const [cutoff, tagged] = [this.#now() - limits.buildCacheKept, this.db.selectFrom('tags').select('build')]
+    await this.db.deleteFrom('builds').where('created_at', '<', cutoff).where('id', 'not in', tagged).execute()
+    await this.db
+      .deleteFrom('templates')
+      .where('kind', '=', 'build')
+      .where('id', 'not in', this.db.selectFrom('builds').select('id'))
+      .execute()
+  }
+
+  async #add(tenant: string, name: string): Promise<Entry> {
+    const { control, newId } = this.parts
+    if ((await control.templates.list(tenant)).length > limits.templatesPerTenant)
+      throw new BerthError('limit_reached', `a tenant can have ${limits.templatesPerTenant} templates; delete one`)
+    await this.db
+      .insertInto('templates')
+      .values({ id: newId(), tenant, alias: name, kind: 'named', spec_json: '{}', created_at: this.#now() })
+      .onConflict((conflict) => conflict.doNothing())
+      .execute()
+    return this.own(tenant, name)
+  }
+
+  async #advance(db: Database, id: string, from: Schema['builds']['status'], change: Partial<Schema['builds']>) {
+    const update = db.updateTable('builds').set(change).where('id', '=', id).where('status', '=', from)
+    return (await update.executeTakeFirst()).numUpdatedRows > 0n
+  }
+
+  async #tag(tx: Database, template: string, build: string, tags: string[]): Promise<void> {
+    const named = { build, created_at: this.#now() }
+    await tx
+      .insertInto('tags')
+      .values([...new Set(tags)].sort().map((tag) => ({ template, tag, ...named })))
+      .onConflict((conflict) => conflict.columns(['template', 'tag']).doUpdateSet(named))
+      .execute()
+  }
+
+  #now(): number {
+    return Math.round(this.parts.clock.now())
+  }
+}

@@ -1,0 +1,172 @@
+import { z } from 'zod'
+import { BerthError } from '../common/errors.ts'
+import { parse, parseJson } from '../common/parse.ts'
+import { makeupOf } from '../control/store/sandboxes.ts'
+import { BASE_TEMPLATE, type Start, type TemplateSpec } from '../control/templates.ts'
+import type { Resources } from '../wire/cluster-calls.ts'
+import type { BuildLog } from './build-log.ts'
+import { keyOf, type Layer, Layers } from './layers.ts'
+import type { BuildParts } from './parts.ts'
+import {
+  absolute,
+  type Context,
+  contextAfter,
+  contextOf,
+  describe,
+  type Origin,
+  type Recipe,
+  type Step,
+} from './recipe.ts'
+import type { Shell } from './shell.ts'
+import type { Uploads } from './uploads.ts'
+import type { Bench, Workshop } from './workshop.ts'
+
+/** How `fromImage` names an archive that was uploaded, and a registry that has no TLS. */
+export const ARCHIVE = 'archive:'
+const PLAIN_HTTP = 'http://'
+
+const ImageConfig = z.object({
+  config: z.object({ Env: z.array(z.string().regex(/^[^=\0]+=[^\0]*$/)).nullish() }).nullish(),
+  architecture: z.literal('amd64', 'the image is not for amd64'),
+})
+
+interface Job {
+  tenant: string
+  resources: Resources
+  uploads: Uploads
+  workshop: Workshop
+  log: BuildLog
+}
+
+/** Takes a recipe from its origin to a template, and makes only what the cache lacks. */
+export class Pipeline {
+  readonly #layers: Layers
+  readonly #roomy: Resources
+  #isForced = false
+
+  constructor(
+    private readonly parts: BuildParts,
+    private readonly job: Job,
+  ) {
+    this.#layers = new Layers(parts, job.tenant)
+    this.#roomy = { ...job.resources, diskMiB: parts.maxResources.diskMiB }
+  }
+
+  async run({ origin, steps, start, force = false }: Recipe): Promise<TemplateSpec> {
+    const { log, resources } = this.job
+    this.#isForced = force
+    let layer = 'template' in origin ? await this.#fromTemplate(origin.template) : await this.#fromImage(origin)
+    const inherited = layer.spec.start
+    for (const [index, { force, ...step }] of steps.entries()) {
+      log.step = String(index + 1)
+      this.#isForced ||= Boolean(force)
+      layer = await this.#step(layer, step, `[${index + 1}/${steps.length}] ${describe(step)}`)
+    }
+    log.step = 'finalize'
+    if (layer.spec.snapshot) layer = await this.#pack(layer)
+    const spec = { ...makeupOf(layer.spec), resources }
+    const own = start && { ...start, user: start.user ?? contextOf(spec).user }
+    const chosen = own ?? inherited
+    return chosen ? (await this.#start({ ...layer, spec }, chosen)).spec : spec
+  }
+
+  async #fromTemplate(reference: string): Promise<Layer> {
+    const template = await this.parts.control.templates.get(this.job.tenant, reference)
+    this.job.log.note(`FROM TEMPLATE ${reference}`)
+    const { start, snapshot } = template
+    const spec = { ...makeupOf(template), start, snapshot: start ? undefined : snapshot }
+    return { key: keyOf(spec.image, spec.env, spec.defaults, spec.snapshot?.id), spec }
+  }
+
+  async #fromImage({ image, credentials }: Extract<Origin, { image: string }>): Promise<Layer> {
+    const { control } = this.parts
+    const base = await control.templates.get(this.job.tenant, BASE_TEMPLATE)
+    const archive = image.startsWith(ARCHIVE) ? await this.#upload(image) : undefined
+    const pulled = await this.#cached(`FROM ${image}`, [base.image, archive?.digest ?? image], async (keep) => {
+      const bench = await this.job.workshop.open(base, { ...base.resources, diskMiB: this.#roomy.diskMiB })
+      if (archive) await bench.shell.receiveUpload(this.job.uploads.read(archive))
+      const printed = await bench.shell.script(
+        'pull',
+        archive ? '' : `docker://${image.replace(PLAIN_HTTP, '')}`,
+        ...(image.startsWith(PLAIN_HTTP) ? ['--src-tls-verify=false'] : []),
+        ...(credentials ? [`--src-username=${credentials.username}`, `--src-password=${credentials.password}`] : []),
+      )
+      const what = "the image's configuration"
+      const variables = parse(ImageConfig, parseJson(Buffer.from(printed), what), what).config?.Env ?? []
+      const env = Object.fromEntries(variables.map((pair) => pair.split(/=(.*)/s, 2)))
+      return this.#capture(bench, { ...makeupOf(base), env }, keep)
+    })
+    return this.#change(pulled, 'Adding the default user', 'prepare', contextOf(pulled.spec), (shell) =>
+      shell.script('prepare'),
+    )
+  }
+
+  async #step(layer: Layer, step: Step, title: string): Promise<Layer> {
+    const context = contextOf(layer.spec)
+    const after = contextAfter(context, step)
+    if (step.type !== 'ENV')
+      return this.#change(layer, title, step, after, (shell) => this.#perform(shell, step, after))
+    this.job.log.note(title)
+    return { key: keyOf(layer.key, step), spec: { ...layer.spec, env: after.env } }
+  }
+
+  async #perform(shell: Shell, step: Exclude<Step, { type: 'ENV' }>, context: Context): Promise<unknown> {
+    const withGroup = (owner: string) =>
+      owner.includes(':') ? owner : /^\d+$/.test(owner) ? `${owner}:${owner}` : `${owner}:`
+    if (step.type === 'RUN') return shell.run(step.command, { ...context, user: step.user ?? context.user })
+    if (step.type === 'USER') return shell.script('user', step.name, step.sudo ? 'sudo' : '')
+    if (step.type === 'WORKDIR') return shell.script('workdir', context.workdir, withGroup(context.user))
+    await shell.receiveUpload(this.job.uploads.read(await this.#upload(step.upload)))
+    const owner = withGroup(step.owner ?? context.user)
+    return shell.script('copy', step.source, absolute(step.target, context), owner, step.mode ?? '')
+  }
+
+  /** A step that changes the disk. */
+  #change(layer: Layer, title: string, input: unknown, after: Context, work: (shell: Shell) => Promise<unknown>) {
+    const { env, ...defaults } = after
+    return this.#cached(title, [layer.key, input], async (keep) => {
+      const { id, shell } = await this.job.workshop.open(layer.spec, this.#roomy)
+      await work(shell)
+      const spec = { ...makeupOf(layer.spec), env, defaults }
+      return this.parts.control.snapshots.whileHeld(id, false, (_, snapshot) => keep({ ...spec, snapshot }))
+    })
+  }
+
+  /** One image, which sandboxes share and need not load, in place of an image with a disk of changes. */
+  #pack({ key, spec }: Layer): Promise<Layer> {
+    return this.#cached('Packing the image', [key, 'pack'], async (keep) => {
+      const bench = await this.job.workshop.open(spec, this.#roomy)
+      await bench.shell.script('pack', JSON.stringify(spec.defaults ?? {}))
+      return this.#capture(bench, makeupOf(spec), keep)
+    })
+  }
+
+  #start({ key, spec }: Layer, start: Start): Promise<Layer> {
+    return this.#cached(`START ${start.command ?? ''}`, [key, start, spec.resources], async (keep) => {
+      const { id, shell } = await this.job.workshop.open(spec, spec.resources)
+      await shell.start(start, contextOf(spec))
+      return this.parts.control.snapshots.whileHeld(id, true, (_, snapshot) => keep({ ...spec, start, snapshot }))
+    })
+  }
+
+  #capture({ id }: Bench, spec: TemplateSpec, keep: Keep): Promise<Layer> {
+    return this.parts.control.snapshots
+      .whileImageHeld(id, (image) => keep({ ...spec, image, isBuilt: true }))
+      .finally(() => this.job.workshop.close())
+  }
+
+  async #cached(title: string, inputs: unknown[], make: (keep: Keep) => Promise<Layer>): Promise<Layer> {
+    const key = keyOf(...inputs)
+    const found = this.#isForced ? undefined : await this.#layers.find(key)
+    this.job.log.note(found ? `CACHED ${title}` : title)
+    return found ?? make((spec) => this.#layers.add(key, spec))
+  }
+
+  async #upload(name: string) {
+    const upload = await this.job.uploads.find(this.job.tenant, name)
+    if (!upload) throw new BerthError('not_found', `${name} has not been uploaded, or not in the last day`)
+    return upload
+  }
+}
+
+type Keep = (spec: TemplateSpec) => Promise<Layer>

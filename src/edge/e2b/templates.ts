@@ -1,0 +1,133 @@
+import { Hono } from 'hono'
+import { readLog } from '../../builds/build-log.ts'
+import type { Builds } from '../../builds/builds.ts'
+import { sized } from '../../builds/creation.ts'
+import { ARCHIVE } from '../../builds/pipeline.ts'
+import { parse } from '../../common/parse.ts'
+import type { ControlPlane } from '../../control/control-plane.ts'
+import { BASE_TEMPLATE, type Entry, splitReference, templateNotFound } from '../../control/templates.ts'
+import { type ApiContext, type ApiEnv, bodyOf, queryOf } from '../api.ts'
+import { owners, readers } from '../permissions.ts'
+import { bodyChunks } from '../request-body.ts'
+import { Name } from './requests.ts'
+import * as requests from './template-requests.ts'
+import { ENVD_VERSION } from './views.ts'
+
+export const UPLOAD_PATH = '/berth/v1/uploads'
+
+export async function receiveUpload(c: ApiContext, { uploads }: Builds, tenant: string, name: string) {
+  const announced = Number(c.req.header('content-length') ?? 0)
+  const { size, digest } = await uploads.put(tenant, name, bodyChunks(c.env.incoming), announced)
+  return c.json({ size, sha256: digest })
+}
+
+/** E2B's routes for templates. `origin` is where clients reach this server. */
+export function templatesApi(control: ControlPlane, builds: Builds, origin: () => string) {
+  const { templates, db } = control
+  const buildOf = (c: ApiContext) =>
+    builds.catalogue.build(c.var.key.tenant, c.req.param('id') ?? '', c.req.param('build') ?? '')
+  const templateOf = (c: ApiContext) => builds.catalogue.own(c.var.key.tenant, c.req.param('id') ?? '')
+
+  async function register(c: ApiContext) {
+    const [{ tenant }, { name, tags, size }] = [c.var.key, await bodyOf(c, requests.NewTemplate)]
+    const usual = (await templates.get(tenant, BASE_TEMPLATE)).resources
+    const wanted = {
+      cpus: size.cpuCount,
+      memoryMiB: size.memoryMB,
+      diskMiB: Math.max(usual.diskMiB, size.minFreeDiskMb ?? 0),
+    }
+    const resources = sized(usual, wanted, builds.parts.maxResources)
+    const { template, build } = await builds.catalogue.register(tenant, name, { tags, resources })
+    return c.json({ templateID: template, buildID: build, aliases: [name], names: [name], public: false, tags }, 202)
+  }
+
+  async function status(c: ApiContext) {
+    const [{ id, template, status, failure }, { logsOffset, limit }] = [
+      await buildOf(c),
+      queryOf(c, requests.BuildStatus),
+    ]
+    const entries = await readLog(db, id, logsOffset, limit)
+    const logEntries = entries.map(({ at, ...entry }) => ({ timestamp: new Date(at), ...entry }))
+    return c.json({ templateID: template, buildID: id, status, logs: [], logEntries, reason: failure ?? undefined })
+  }
+
+  async function summary(tenant: string, { id, alias = id, isPublic, createdAt }: Entry) {
+    const [current, all] = [await templates.find(tenant, id), await builds.catalogue.builds(id)]
+    const build = all.find((build) => build.id === current?.build) ?? all[0]
+    const resources = (current ?? build)?.resources
+    return {
+      templateID: id,
+      aliases: [alias],
+      names: [alias],
+      public: isPublic,
+      buildID: build?.id ?? id,
+      buildStatus: build?.status ?? (current ? 'ready' : 'error'),
+      buildCount: all.length,
+      cpuCount: resources?.cpus ?? 0,
+      memoryMB: resources?.memoryMiB ?? 0,
+      diskSizeMB: resources?.diskMiB ?? 0,
+      envdVersion: ENVD_VERSION,
+      createdAt: new Date(createdAt),
+      updatedAt: new Date(all[0]?.createdAt ?? createdAt),
+      // Berth keeps none of these, and clients need them to be there.
+      createdBy: null,
+      lastSpawnedAt: null,
+      spawnCount: 0,
+    }
+  }
+
+  return new Hono<ApiEnv>()
+    .post('/v3/templates', owners, register)
+    .get('/templates/aliases/:alias', readers, async (c) => {
+      const [{ tenant }, reference] = [c.var.key, c.req.param('alias')]
+      const hasTag = splitReference(reference)[1] !== undefined
+      const entry = await (hasTag ? templates.find(tenant, reference) : templates.entry(tenant, reference))
+      if (!entry) throw templateNotFound(reference)
+      return c.json({ templateID: entry.id, public: entry.isPublic })
+    })
+    .get('/templates/:id/files/:hash', owners, async (c) => {
+      await templateOf(c)
+      const hash = parse(requests.FilesHash, c.req.param('hash'), 'hash')
+      const present = Boolean(await builds.uploads.find(c.var.key.tenant, hash))
+      return c.json(
+        { present, url: `${origin()}${UPLOAD_PATH}/${hash}?permit=${builds.uploads.permit(c.var.key, hash)}` },
+        201,
+      )
+    })
+    .put('/berth/v1/archives/:name', owners, (c) =>
+      receiveUpload(c, builds, c.var.key.tenant, ARCHIVE + parse(Name, c.req.param('name'), 'name')),
+    )
+    .delete('/berth/v1/build-cache', owners, async (c) => {
+      await builds.clearCache(c.var.key.tenant)
+      return c.body(null, 204)
+    })
+    .post('/v2/templates/:id/builds/:build', owners, async (c) => {
+      await builds.start(c.var.key, await buildOf(c), await bodyOf(c, requests.StartBuild))
+      return c.body(null, 202)
+    })
+    .get('/templates/:id/builds/:build/status', readers, status)
+    .get('/templates', readers, async (c) => {
+      const summaries = []
+      for (const entry of await templates.list(c.var.key.tenant)) summaries.push(await summary(c.var.key.tenant, entry))
+      return c.json(summaries)
+    })
+    .get('/templates/:id/tags', readers, async (c) => {
+      const tags = await builds.catalogue.tags((await templateOf(c)).id)
+      return c.json(
+        tags.map(({ tag, build, created_at }) => ({ tag, buildID: build, createdAt: new Date(created_at) })),
+      )
+    })
+    .post('/templates/tags', owners, async (c) => {
+      const { target, tags } = await bodyOf(c, requests.AssignTags)
+      return c.json({ buildID: await builds.catalogue.assignTags(c.var.key.tenant, target, tags), tags }, 201)
+    })
+    .delete('/templates/tags', owners, async (c) => {
+      const { name, tags } = await bodyOf(c, requests.RemoveTags)
+      await builds.catalogue.removeTags(c.var.key.tenant, name, tags)
+      return c.body(null, 204)
+    })
+    .delete('/templates/:id', owners, async (c) => {
+      await templates.remove(c.var.key.tenant, c.req.param('id'))
+      return c.body(null, 204)
+    })
+}

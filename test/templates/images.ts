@@ -1,0 +1,117 @@
+import { createHash } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import type { RequestListener } from 'node:http'
+import { join } from 'node:path'
+import { BuildCache } from '../../src/cli/setup/build-cache.ts'
+import { DEFAULT_CACHE_FOLDER } from '../../src/cli/setup/provision.ts'
+import { run } from '../../src/common/run.ts'
+import { bootstrap, DEBIAN_SUITE } from '../../src/images/debian.ts'
+
+const OPTIONS = {
+  debian: ['--variant=essential'],
+  busybox: [
+    '--variant=extract',
+    '--include=busybox-static',
+    `--extract-hook=cd "$1" && mv usr/bin/busybox . && find . -mindepth 1 ! -name busybox -delete && mkdir bin &&
+      mv busybox bin && for name in $(bin/busybox --list); do [ -e "bin/$name" ] || ln -s busybox "bin/$name"; done`,
+  ],
+}
+
+/** A root file system as a compressed layer. It is made once, which needs Debian's packages. */
+export async function rootLayer(name: keyof typeof OPTIONS): Promise<Buffer> {
+  using cache = await BuildCache.open(process.env.BERTH_CACHE_DIR ?? DEFAULT_CACHE_FOLDER, console.log)
+  const digest = await cache.get(['test layer', DEBIAN_SUITE, ...OPTIONS[name]], async (folder, root) => {
+    await bootstrap(root, OPTIONS[name], () => {})
+    await run(['tar', '-czf', join(folder, 'layer.tgz'), '--exclude=./dev/*', '-C', root, '.'])
+  })
+  return readFileSync(join(cache.artifacts.folder(digest, 'layer'), 'layer.tgz'))
+}
+
+interface Member {
+  name: string
+  content?: string | Buffer
+  link?: string
+}
+
+/** A tar archive with whatever names it is given, which a tool would tidy. */
+export function tarOf(members: Member[]): Buffer {
+  const blocks = members.flatMap(({ name, content = '', link }) => {
+    const [header, bytes] = [Buffer.alloc(512), Buffer.from(content)]
+    const fields = { 0: name, 100: '0000644', 108: '0', 116: '0', 124: bytes.length.toString(8), 136: '0' }
+    const rest = { 148: ' '.repeat(8), 156: link ? '2' : '0', 157: link ?? '', 257: 'ustar\x0000' }
+    for (const [at, text] of Object.entries({ ...fields, ...rest })) header.write(text, Number(at))
+    header.write(
+      `${header
+        .reduce((sum, byte) => sum + byte)
+        .toString(8)
+        .padStart(6, '0')}\0`,
+      148,
+    )
+    return [header, bytes, Buffer.alloc(-bytes.length & 511)]
+  })
+  return Buffer.concat([...blocks, Buffer.alloc(1024)])
+}
+
+export const layerOf = (members: Member[]) => Buffer.from(Bun.gzipSync(new Uint8Array(tarOf(members))))
+export const digestOf = (bytes: Uint8Array) => `sha256:${createHash('sha256').update(bytes).digest('hex')}`
+
+const MANIFEST = 'application/vnd.oci.image.manifest.v1+json'
+const json = (value: object) => Buffer.from(JSON.stringify(value))
+
+/** The pulling half of the OCI distribution API. Repositories under `private/` need the password. */
+export class Registry {
+  readonly blobs = new Map<string, Buffer>()
+  readonly #manifests = new Map<string, Buffer>()
+  static readonly credentials = { username: 'reader', password: "it's $(secret)" }
+
+  add(name: string, layers: Buffer[], env: string[] = []): void {
+    const diff_ids = layers.map((layer) => digestOf(Bun.gunzipSync(new Uint8Array(layer))))
+    const config = json({
+      architecture: 'amd64',
+      os: 'linux',
+      config: { Env: env },
+      rootfs: { type: 'layers', diff_ids },
+    })
+    const manifest = {
+      schemaVersion: 2,
+      mediaType: MANIFEST,
+      config: this.#store(config, 'application/vnd.oci.image.config.v1+json'),
+      layers: layers.map((layer) => this.#store(layer, 'application/vnd.oci.image.layer.v1.tar+gzip')),
+    }
+    this.#manifests.set(name, json(manifest))
+  }
+
+  /** As `podman save --format oci-archive` would write it. */
+  archive(name: string): Buffer {
+    const manifest = this.#manifests.get(name) as Buffer
+    const own = this.#store(manifest, MANIFEST)
+    const { config, layers } = JSON.parse(manifest.toString())
+    return tarOf([
+      { name: 'oci-layout', content: json({ imageLayoutVersion: '1.0.0' }) },
+      { name: 'index.json', content: json({ schemaVersion: 2, manifests: [own] }) },
+      ...[own, config, ...layers].map(({ digest }) => ({
+        name: `blobs/${digest.replace(':', '/')}`,
+        content: this.blobs.get(digest),
+      })),
+    ])
+  }
+
+  readonly serve: RequestListener = ({ url = '', headers }, response) => {
+    const [, name = '', kind, reference = ''] = /^\/v2\/(.+)\/(manifests|blobs)\/(.+)$/.exec(url) ?? []
+    const isKnown = headers.authorization === `Basic ${btoa(Object.values(Registry.credentials).join(':'))}`
+    if ((url === '/v2/' || name.startsWith('private/')) && !isKnown) {
+      response.writeHead(401, { 'www-authenticate': 'Basic realm="test"' })
+      return response.end('{"errors":[{"code":"UNAUTHORIZED","message":"authentication required"}]}')
+    }
+    const body = kind === 'manifests' ? this.#manifests.get(name) : this.blobs.get(reference)
+    response.writeHead(body ? 200 : 404, {
+      'content-type': kind === 'manifests' ? MANIFEST : 'application/octet-stream',
+    })
+    response.end(body)
+  }
+
+  #store(bytes: Buffer, mediaType: string) {
+    this.blobs.set(digestOf(bytes), bytes)
+    return { mediaType, digest: digestOf(bytes), size: bytes.length }
+  }
+}
