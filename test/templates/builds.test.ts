@@ -30,7 +30,7 @@ const project = (last = 'true') =>
     .copy('*.txt', '/srv/texts/', { user: 'root', mode: 0o600 })
     .runCmd('head -c8 /dev/urandom | base64 | tee token; echo "$WORDS" > words')
     .runCmd(last)
-    .setStartCmd('cat /proc/sys/kernel/random/uuid > started; exec python3 -m http.server 8000', waitForPort(8000))
+    .setStartCmd('head -c27 /dev/urandom | base64 > started; exec python3 -m http.server 8000', waitForPort(8000))
 
 const raw = async (name: string) => (await server.api('POST', '/v3/templates', { name })).body
 const builtImages = () =>

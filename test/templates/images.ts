@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto'
-import { readFileSync } from 'node:fs'
+import { readFileSync, symlinkSync } from 'node:fs'
 import type { RequestListener } from 'node:http'
 import { join } from 'node:path'
 import { BuildCache } from '../../src/cli/setup/build-cache.ts'
@@ -7,21 +7,21 @@ import { DEFAULT_CACHE_FOLDER } from '../../src/cli/setup/provision.ts'
 import { run } from '../../src/common/run.ts'
 import { bootstrap, DEBIAN_SUITE } from '../../src/images/debian.ts'
 
-const OPTIONS = {
-  debian: ['--variant=essential'],
-  busybox: [
-    '--variant=extract',
-    '--include=busybox-static',
-    `--extract-hook=cd "$1" && mv usr/bin/busybox . && find . -mindepth 1 ! -name busybox -delete && mkdir bin &&
-      mv busybox bin && for name in $(bin/busybox --list); do [ -e "bin/$name" ] || ln -s busybox "bin/$name"; done`,
-  ],
+const ROOTS = {
+  debian: (root: string) => bootstrap(root, ['--variant=essential'], () => {}),
+  async busybox(root: string) {
+    await bootstrap(`${root}-package`, ['--variant=extract', '--include=busybox-static'], () => {})
+    await run(['install', '-D', `${root}-package/usr/bin/busybox`, `${root}/bin/busybox`])
+    const applets = (await Bun.$`${root}/bin/busybox --list`.text()).trim().split('\n')
+    for (const name of applets) if (name !== 'busybox') symlinkSync('busybox', `${root}/bin/${name}`)
+  },
 }
 
 /** A root file system as a compressed layer. It is made once, which needs Debian's packages. */
-export async function rootLayer(name: keyof typeof OPTIONS): Promise<Buffer> {
+export async function rootLayer(name: keyof typeof ROOTS): Promise<Buffer> {
   using cache = await BuildCache.open(process.env.BERTH_CACHE_DIR ?? DEFAULT_CACHE_FOLDER, console.log)
-  const digest = await cache.get(['test layer', DEBIAN_SUITE, ...OPTIONS[name]], async (folder, root) => {
-    await bootstrap(root, OPTIONS[name], () => {})
+  const digest = await cache.get(['test layer', DEBIAN_SUITE, name], async (folder, root) => {
+    await ROOTS[name](root)
     await run(['tar', '-czf', join(folder, 'layer.tgz'), '--exclude=./dev/*', '-C', root, '.'])
   })
   return readFileSync(join(cache.artifacts.folder(digest, 'layer'), 'layer.tgz'))

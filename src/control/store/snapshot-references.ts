@@ -50,10 +50,8 @@ export async function requireReferenced(
       if ((await lock.executeTakeFirst()).numUpdatedRows > 0n) return
     }
   }
-  throw new BerthError(
-    'not_found',
-    column === 'snapshot_id' ? `snapshot ${id} has been deleted` : 'the template has been deleted',
-  )
+  const what = column === 'snapshot_id' ? `snapshot ${id}` : 'the template'
+  throw new BerthError('not_found', `${what} has been deleted`)
 }
 
 /** The same for all that a new row needs. Returns the columns that say so. */
