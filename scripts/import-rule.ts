@@ -9,7 +9,7 @@ const LAYERS = [
 /** These run as different processes, and meet only through the layers below them. */
 const STRANGERS = ['guest', 'bridge', 'worker', 'control']
 /** No import path may lead from these programs to the control plane, which holds the signer. */
-const VERIFIERS = ['worker', 'bridge', 'agent', 'sudo']
+const VERIFIERS = ['worker', 'bridge', 'agent', 'sudo', 'interpreter']
 
 const IMPORT = /(?:\bfrom|\bimport|\b(?:import|require)\s*\()\s*['"`]([^'"`\n]+)['"`]/g
 

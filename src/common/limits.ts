@@ -68,6 +68,12 @@ export const limits = {
   /** How long a cached step, or a build that no tag names, is kept unused. */
   buildCacheKept: 7 * 24 * HOUR,
   uploadKept: 24 * HOUR,
+  codeContexts: 32,
+  codeCallsPerContext: 64,
+  codeRequest: 8 * MiB,
+  /** One result, or one piece of printed text. */
+  codeOutput: 32 * MiB,
+  codeBacklog: 32 * MiB,
 
   eventsPerSandbox: 1000,
   endedSandboxKept: 24 * HOUR,

@@ -95,15 +95,17 @@ export class Authority {
   }
 
   trafficToken(sandbox: Sandbox, apiKey: string): string | undefined {
-    return this.hasPrivatePorts(sandbox) ? this.deps.signer.token('traffic', sandbox.id, apiKey) : undefined
+    const isNeeded = this.hasPrivatePorts(sandbox) || sandbox.spec.guardedPorts?.length
+    return isNeeded ? this.deps.signer.token('traffic', sandbox.id, apiKey) : undefined
   }
 
-  /** HTTP to a service port needs the traffic token, if the ports are private. All else needs the access token. */
-  async authorize(caller: Caller, { protocol }: Scope): Promise<Authorization> {
+  /** HTTP to a service port needs the traffic token, if it is private or guarded. All else needs the access token. */
+  async authorize(caller: Caller, { protocol, port }: Scope): Promise<Authorization> {
     const authorization = { sandbox: caller.sandbox as SandboxId, at: this.deps.clock.now() }
     if (protocol !== 'http') return { ...authorization, tenant: (await this.#requireToken('access', caller)).tenant }
     const sandbox = await this.#present(caller.sandbox)
-    const isPrivate = this.hasPrivatePorts(sandbox)
+    const isGuarded = sandbox.spec.guardedPorts?.some((guarded) => guarded === port) ?? false
+    const isPrivate = isGuarded || this.hasPrivatePorts(sandbox)
     if (isPrivate) await this.#requireToken('traffic', caller)
     return { ...authorization, ports: { https: [], ...sandbox.spec.ports, isPrivate } }
   }

@@ -14,6 +14,7 @@ import { joinPort } from './ports.ts'
 import { SIGCONT, SIGSTOP, startReaping } from './processes/children.ts'
 import { ProcessTable } from './processes/process-table.ts'
 import { mountRoot } from './root.ts'
+import { publishSelf } from './self.ts'
 import { StreamTable } from './stream-table.ts'
 import { serveSudo } from './sudo/server.ts'
 import { loadTemplateDefaults } from './template-defaults.ts'
@@ -50,6 +51,7 @@ export function runAgent(machine: MachineSettings | undefined): never {
       configureNetwork(caCertificate)
       streams.assume(history, keepStreams)
       processes.environment = env
+      publishSelf({ history, env })
       carryOn()
     },
     exportDisk({ hold }, stream) {

@@ -24,14 +24,19 @@ export const GUEST_LOADER = 'ld-linux-x86-64.so.2'
 /** Keeps Bun from loading .env or bunfig.toml, which can run code, and from fetching packages. */
 export const BUN_FLAGS = ['--no-env-file', '--config=/dev/null', '--no-install']
 
+export const GUEST_PROGRAMS = ['agent', 'sudo', 'interpreter'] as const
+
 /** Runs one of the agent's programs through its own loader and libc, so that any image will do. */
-export const guestCommand = (program: 'agent' | 'sudo') => [
+export const guestCommand = (program: (typeof GUEST_PROGRAMS)[number]) => [
   `${guestPaths.agent}/${GUEST_LOADER}`,
   ...['--library-path', guestPaths.agent],
   `${guestPaths.agent}/bun`,
   ...BUN_FLAGS,
   `${guestPaths.agent}/${program}.js`,
 ]
+
+/** Where E2B's clients look for the code interpreter. */
+export const INTERPRETER_PORT = 49_999
 
 /** Where `update-ca-certificates` finds the installation's CA, and the bundle that it makes. */
 export const GUEST_CA_FILE = '/usr/local/share/ca-certificates/berth.crt'

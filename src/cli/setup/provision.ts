@@ -9,6 +9,7 @@ import { Bucket } from '../../storage/bucket.ts'
 import { fingerprint } from '../../storage/digest.ts'
 import { PublishedArtifacts } from '../../storage/published-artifacts.ts'
 import { s3Settings } from '../../storage/s3-settings.ts'
+import { GUEST_PROGRAMS } from '../../wire/guest-layout.ts'
 import type { DataFolder } from '../data-folder.ts'
 import type { Builds, RuntimeName, WorkerConfig } from '../process-config.ts'
 import { BuildCache, removeUnfinished } from './build-cache.ts'
@@ -92,8 +93,10 @@ async function install(
   published: Sources['published'],
   say: Say,
 ): Promise<Provided> {
-  const [bridge, agent, sudo] = await Promise.all([bundle('bridge'), bundle('agent'), bundle('sudo')])
+  const bridge = await bundle('bridge')
+  const programs = await Promise.all(GUEST_PROGRAMS.map(async (name) => [name, await bundle(name)] as const))
   const libraries = systemLibraries()
+  const fingerprints = libraries.map(([, path]) => fingerprint(path))
   using cache = await BuildCache.open(options.cacheDir, say)
   const sources = { cache, published, say }
   await removeUnfinished(data.artifacts)
@@ -101,11 +104,10 @@ async function install(
   const common = {
     bun,
     bridge: await cache.get([bridge], (folder) => writeFile(join(folder, 'bridge.js'), bridge)),
-    agent: await cache.get([bun, agent, sudo, ...libraries.map(([, path]) => fingerprint(path))], async (folder) => {
+    agent: await cache.get([bun, ...programs.flat(), ...fingerprints], async (folder) => {
       await share(join(cache.artifacts.folder(bun, 'Bun'), 'bun'), join(folder, 'bun'))
       for (const [name, path] of libraries) await copyFile(path, join(folder, name))
-      await writeFile(join(folder, 'agent.js'), agent)
-      await writeFile(join(folder, 'sudo.js'), sudo)
+      for (const [name, text] of programs) await writeFile(join(folder, `${name}.js`), text)
     }),
     image: await baseImage(sources),
   }

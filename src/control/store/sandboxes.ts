@@ -21,15 +21,18 @@ export interface Makeup {
   isBuilt?: boolean
   resources: Resources
   env: Record<string, string>
+  /** These need the traffic token even where the other ports are public. */
+  guardedPorts?: number[]
   /** What its image makes the default, for a build that starts from it. */
   defaults?: { user: string; workdir: string }
 }
 
-export const makeupOf = ({ image, isBuilt, resources, env, defaults }: Makeup): Makeup => ({
+export const makeupOf = ({ image, isBuilt, resources, env, guardedPorts, defaults }: Makeup): Makeup => ({
   image,
   isBuilt,
   resources,
   env,
+  guardedPorts,
   defaults,
 })
 
