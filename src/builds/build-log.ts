@@ -32,6 +32,15 @@ export class BuildLog {
     if (this.#bytes > limits.buildLog) this.note(`output past ${limits.buildLog / MiB} MiB is not kept`, 'warn')
   }
 
+  /** A step's title, which the operator sees too, but for its arguments. */
+  announce(title: string): void {
+    this.parts.log.info(
+      { build: this.build },
+      `building a template: ${title.replace(/(RUN|COPY|FROM|START|ENV|USER|WORKDIR) .*/s, '$1')}`,
+    )
+    this.note(title)
+  }
+
   note(message: string, level: LogEntry['level'] = 'info'): void {
     const entry_json = JSON.stringify({
       at: this.parts.clock.now(),

@@ -1,11 +1,13 @@
-import { every } from '../common/clock.ts'
-import { messageOf } from '../common/errors.ts'
+import { every, sleep } from '../common/clock.ts'
+import { BerthError, messageOf } from '../common/errors.ts'
 import { limits, MINUTE, SECOND } from '../common/limits.ts'
 import type { ApiKey } from '../control/api-keys.ts'
 import { startChore } from '../control/chores.ts'
+import { BASE_TEMPLATE, DEFAULT_TAG, type Template } from '../control/templates.ts'
 import type { SandboxId } from '../identity/execution.ts'
 import { BuildLog } from './build-log.ts'
 import { Catalogue, type Terms } from './catalogue.ts'
+import { CODE_INTERPRETER, codeInterpreter } from './code-interpreter.ts'
 import { forgetOldLayers, Layers } from './layers.ts'
 import type { BuildParts } from './parts.ts'
 import { Pipeline } from './pipeline.ts'
@@ -23,6 +25,7 @@ export class Builds {
   readonly catalogue: Catalogue
   readonly uploads: Uploads
   readonly #running = new Set<string>()
+  readonly #firstUses = new Map<string, Promise<void>>()
 
   constructor(readonly parts: BuildParts) {
     this.catalogue = new Catalogue(parts)
@@ -54,8 +57,31 @@ export class Builds {
       .finally(() => this.#running.delete(build.id))
   }
 
+  /** A tenant gets the code interpreter by asking for it: its first use waits for a build of its own. */
+  async template(key: ApiKey, reference: string): Promise<Template> {
+    const { templates } = this.parts.control
+    if (reference !== CODE_INTERPRETER) return templates.get(key.tenant, reference)
+    const built = await templates.find(key.tenant, reference)
+    if (built) return built
+    await this.#firstUses.getOrInsertComputed(key.tenant, () =>
+      this.#buildInterpreter(key).finally(() => this.#firstUses.delete(key.tenant)),
+    )
+    return templates.get(key.tenant, reference)
+  }
+
   clearCache(tenant: string): Promise<void> {
     return new Layers(this.parts, tenant).clear()
+  }
+
+  async #buildInterpreter(key: ApiKey): Promise<void> {
+    const { control, clock, log } = this.parts
+    const terms = { tags: [DEFAULT_TAG], resources: (await control.templates.get(key.tenant, BASE_TEMPLATE)).resources }
+    const { template, build } = await this.catalogue.register(key.tenant, CODE_INTERPRETER, terms)
+    log.info({ tenant: key.tenant, build }, `building ${CODE_INTERPRETER}, once for this tenant`)
+    await this.start(key, { ...terms, id: build, template }, codeInterpreter(this.parts))
+    while (this.#running.has(build)) await sleep(clock, FLUSH_EVERY)
+    const { failure } = await this.catalogue.build(key.tenant, template, build)
+    if (failure) throw new BerthError('wrong_state', `${CODE_INTERPRETER} could not be built: ${failure.message}`)
   }
 
   async #run(key: ApiKey, build: Build, recipe: Recipe): Promise<void> {
@@ -65,7 +91,8 @@ export class Builds {
     const workshop = new Workshop(parts, { key, template: build.template, build: build.id }, log.output)
     const stopFlushing = every(parts.clock, FLUSH_EVERY, () => log.flush())
     try {
-      const pipeline = new Pipeline(parts, { tenant, resources: build.resources, uploads, workshop, log })
+      const template = (reference: string) => this.template(key, reference)
+      const pipeline = new Pipeline(parts, { tenant, resources: build.resources, template, uploads, workshop, log })
       const spec = await pipeline.run(recipe).finally(() => workshop.close())
       await log.flush()
       await catalogue.succeed(tenant, build, spec)

@@ -1,5 +1,8 @@
 import { shellQuote } from '../common/shell.ts'
 import { guestCommand, INTERPRETER_PORT } from '../wire/guest-layout.ts'
+import type { Recipe } from './recipe.ts'
+
+export const CODE_INTERPRETER = 'code-interpreter-v1'
 
 /** ipykernel, pandas, matplotlib and openpyxl, with all that they need under the base template's Python. */
 export const PYTHON_PACKAGES = `
@@ -22,21 +25,13 @@ frame = pandas.read_excel(book)
 frame.to_html()
 frame.plot().figure.savefig(io.BytesIO())`
 
-interface Recipe {
-  fromTemplate: 'base'
-  steps: { type: 'RUN' | 'ENV' | 'WORKDIR' | 'USER'; args: string[] }[]
-  startCmd: string
-  readyCmd: string
-  guardedPorts: number[]
-}
-
 function indexOptions(url: string | undefined): string[] {
   if (!url) return []
   const { protocol, host } = new URL(url)
   return ['--index-url', url, ...(protocol === 'http:' ? ['--trusted-host', host] : [])]
 }
 
-/** How the template `code-interpreter-v1` is built. */
+/** How it is built. */
 export function codeInterpreter({ pipIndexUrl }: { pipIndexUrl?: string }): Recipe {
   const install = [
     ...['python3', '-m', 'pip', 'install', '--no-deps', '--ignore-installed', '--only-binary=:all:', '--no-compile'],
@@ -45,14 +40,17 @@ export function codeInterpreter({ pipIndexUrl }: { pipIndexUrl?: string }): Reci
     ...PYTHON_PACKAGES,
   ]
   return {
-    fromTemplate: 'base',
+    origin: { template: 'base' },
     steps: [
-      { type: 'RUN', args: [install.map(shellQuote).join(' '), 'root'] },
-      { type: 'RUN', args: [`python3 -c ${shellQuote(WARM_UP)}`, 'root'] },
-      { type: 'RUN', args: ["python3 -c 'import matplotlib.font_manager'", 'user'] },
+      { type: 'RUN', user: 'root', command: install.map(shellQuote).join(' ') },
+      { type: 'RUN', user: 'root', command: `python3 -c ${shellQuote(WARM_UP)}` },
+      { type: 'RUN', command: "python3 -c 'import matplotlib.font_manager'" },
     ],
-    startCmd: `exec ${guestCommand('interpreter').join(' ')}`,
-    readyCmd: `curl --silent --fail --noproxy '*' http://127.0.0.1:${INTERPRETER_PORT}/health`,
+    start: {
+      user: 'root',
+      command: `exec ${guestCommand('interpreter').join(' ')}`,
+      ready: `curl --silent --fail --noproxy '*' http://127.0.0.1:${INTERPRETER_PORT}/health`,
+    },
     guardedPorts: [INTERPRETER_PORT],
   }
 }

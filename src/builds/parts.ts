@@ -13,6 +13,7 @@ export interface BuildParts {
   replicas: Pick<Replicas, 'isAlive'>
   /** The most that a template or a sandbox may ask for. A build's own disk is this large. */
   maxResources: Resources
+  pipIndexUrl?: string
   sweepMs: number
   newId(): string
   clock: Clock

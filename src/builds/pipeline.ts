@@ -2,7 +2,7 @@ import { z } from 'zod'
 import { BerthError } from '../common/errors.ts'
 import { parse, parseJson } from '../common/parse.ts'
 import { makeupOf } from '../control/store/sandboxes.ts'
-import { BASE_TEMPLATE, type Start, type TemplateSpec } from '../control/templates.ts'
+import { BASE_TEMPLATE, type Start, type Template, type TemplateSpec } from '../control/templates.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
 import type { BuildLog } from './build-log.ts'
 import { keyOf, type Layer, Layers } from './layers.ts'
@@ -33,6 +33,7 @@ const ImageConfig = z.object({
 interface Job {
   tenant: string
   resources: Resources
+  template(reference: string): Promise<Template>
   uploads: Uploads
   workshop: Workshop
   log: BuildLog
@@ -52,7 +53,7 @@ export class Pipeline {
     this.#roomy = { ...job.resources, diskMiB: parts.maxResources.diskMiB }
   }
 
-  async run({ origin, steps, start, force = false }: Recipe): Promise<TemplateSpec> {
+  async run({ origin, steps, start, guardedPorts, force = false }: Recipe): Promise<TemplateSpec> {
     const { log, resources } = this.job
     this.#isForced = force
     let layer = 'template' in origin ? await this.#fromTemplate(origin.template) : await this.#fromImage(origin)
@@ -64,18 +65,18 @@ export class Pipeline {
     }
     log.step = 'finalize'
     if (layer.spec.snapshot) layer = await this.#pack(layer)
-    const spec = { ...makeupOf(layer.spec), resources }
+    const spec = { ...makeupOf(layer.spec), resources, guardedPorts: guardedPorts ?? layer.spec.guardedPorts }
     const own = start && { ...start, user: start.user ?? contextOf(spec).user }
     const chosen = own ?? inherited
     return chosen ? (await this.#start({ ...layer, spec }, chosen)).spec : spec
   }
 
   async #fromTemplate(reference: string): Promise<Layer> {
-    const template = await this.parts.control.templates.get(this.job.tenant, reference)
-    this.job.log.note(`FROM TEMPLATE ${reference}`)
+    const template = await this.job.template(reference)
+    this.job.log.announce(`FROM TEMPLATE ${reference}`)
     const { start, snapshot } = template
     const spec = { ...makeupOf(template), start, snapshot: start ? undefined : snapshot }
-    return { key: keyOf(spec.image, spec.env, spec.defaults, spec.snapshot?.id), spec }
+    return { key: keyOf(spec.image, spec.env, spec.defaults, spec.guardedPorts, spec.snapshot?.id), spec }
   }
 
   async #fromImage({ image, credentials }: Extract<Origin, { image: string }>): Promise<Layer> {
@@ -106,7 +107,7 @@ export class Pipeline {
     const after = contextAfter(context, step)
     if (step.type !== 'ENV')
       return this.#change(layer, title, step, after, (shell) => this.#perform(shell, step, after))
-    this.job.log.note(title)
+    this.job.log.announce(title)
     return { key: keyOf(layer.key, step), spec: { ...layer.spec, env: after.env } }
   }
 
@@ -158,7 +159,7 @@ export class Pipeline {
   async #cached(title: string, inputs: unknown[], make: (keep: Keep) => Promise<Layer>): Promise<Layer> {
     const key = keyOf(...inputs)
     const found = this.#isForced ? undefined : await this.#layers.find(key)
-    this.job.log.note(found ? `CACHED ${title}` : title)
+    this.job.log.announce(found ? `CACHED ${title}` : title)
     return found ?? make((spec) => this.#layers.add(key, spec))
   }
 

@@ -19,6 +19,7 @@ export interface Recipe {
   steps: Step[]
   /** `user` is the template's own, unless given. */
   start?: { command?: string; ready: string; user?: string }
+  guardedPorts?: number[]
   /** Uses nothing from the cache. */
   force?: boolean
 }

@@ -32,6 +32,7 @@ export interface ControlSetup {
   maxCpus: number
   maxMemoryMib: number
   maxDiskMib: number
+  pipIndexUrl?: string
 }
 
 export interface ControlConfig extends ReplicaSettings {
@@ -41,6 +42,7 @@ export interface ControlConfig extends ReplicaSettings {
   statusListen?: string
   logLevel: LogLevel
   maxResources: Resources
+  pipIndexUrl?: string
   /** How long requests have to finish when it stops. */
   drainMs: number
   /** Under `berth up`: the data folder, and how many workers to hear from before reporting health. */
@@ -95,6 +97,7 @@ export async function startControlChild(
     statusListen,
     privatePorts,
     logLevel: options.logLevel,
+    pipIndexUrl: options.pipIndexUrl,
     leaseMs: options.leaseSeconds * SECOND,
     certificateMs: options.certificateSeconds * SECOND,
     operatorKeyHash: hashApiKey(apiKey),

@@ -48,6 +48,10 @@ const dnsServer = matching(
   (text) => Boolean(parseRange(text.replace(/^([\d.]+):\d{1,5}$/, '$1'))) && !text.includes('/'),
   'It must be an address, or ADDRESS:PORT.',
 )
+const packageIndex = matching(
+  (text) => /^https?:\/\/[^@]+$/.test(text) && URL.canParse(text),
+  'It must be an http or https URL with no password, as tenants can see it.',
+)
 const proxyUrl = matching(
   (text) => /^(http:\/\/.|socks5:\/\/.+:\d+$)/.test(text) && URL.canParse(text),
   'It must be like http://HOST:PORT or socks5://HOST:PORT.',
@@ -153,6 +157,7 @@ const withControlSetup = (command: Command) =>
     .option('--max-cpus <count>', 'the most CPUs that a template or a sandbox may ask for', between(1, 1024), 8)
     .option('--max-memory-mib <size>', 'the same for memory', between(256, 2 ** 24), 8192)
     .option('--max-disk-mib <size>', "the same for disk, and the size of a build's", between(16, 2 ** 24), 20_480)
+    .option('--pip-index-url <url>', "where the code interpreter's packages come from (default: PyPI)", packageIndex)
     .option('--worker-account <namespace:name>', 'let pods of this service account join', serviceAccount)
     .option('--certificate-seconds <seconds>', "how long a worker's certificate lasts", between(3, 30 * 86_400), 86_400)
     .addOption(statusListen())

@@ -58,7 +58,9 @@ export function e2bApi({ control, builds, domain, origin }: EdgeParts) {
       throw new BerthError('invalid_argument', 'autoResume cannot be combined with a pause that drops memory')
     }
     const { tenant } = c.var.key
-    const template = await templates.get(tenant, body.templateID)
+    const template = await builds.template(c.var.key, body.templateID)
+    // A first use can take minutes, and nobody would know of a sandbox made for a client that has given up.
+    if (c.req.raw.signal.aborted) throw new BerthError('unavailable', 'the client has gone')
     const size = { cpus: body.cpuCount, memoryMiB: body.memoryMB, diskMiB: body.diskSizeMB }
     const metadata = body.metadata ?? {}
     const spec: SandboxSpec = {
