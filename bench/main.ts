@@ -8,6 +8,7 @@ import { ports } from './ports.ts'
 import { publicApi } from './public-api.ts'
 import { formatRow, HEADING, type Row } from './report.ts'
 import { scale } from './scale.ts'
+import { templates } from './templates.ts'
 
 const suites = {
   memory: memoryGrowth,
@@ -15,6 +16,7 @@ const suites = {
   ports: (server: Server) => ports(server.client),
   egress,
   moves,
+  templates,
   scale,
 }
 

@@ -2,8 +2,8 @@ import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process'
 import { constants } from 'node:os'
 import { limits, MiB } from '../../common/limits.ts'
 import { signal } from '../../linux/spawn.ts'
+import { DEFAULT_PATH } from '../../wire/guest-layout.ts'
 import type { Environment } from '../../wire/operations.ts'
-import { DEFAULT_PATH } from '../processes/children.ts'
 import { findUser } from '../users.ts'
 
 export interface Failure {
