@@ -49,7 +49,7 @@ if [ -z "$source" ]; then
   if grep -qxE '(\./)?manifest.json' names; then source=docker-archive:${upload}; else source=oci-archive:${upload}; fi
 fi
 /usr/bin/skopeo --insecure-policy --tmpdir ${work} copy --retry-times 2 \
-  --dest-compress-format gzip --dest-force-compress-format "$@" "$source" oci:layout:image >&2
+  --dest-compress-format gzip "$@" "$source" oci:layout:image >&2
 rm -f ${upload}
 /usr/bin/skopeo inspect --config oci:layout:image
 # umoci would keep such a name inside the root, and say nothing.

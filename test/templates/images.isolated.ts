@@ -76,9 +76,10 @@ test('pulls and steps obey the egress policy', async () => {
   expect(await failureOf(bench.build(bench.template().fromImage(`http://${HIDDEN}:${port}/busybox`), 'bad'))).toMatch(
     /pull failed/,
   )
-  const fetching = (host: string) => bench.template().fromBaseImage().runCmd(`curl -sS http://${host}:${port}/v2/`)
+  const fetching = (host: string) =>
+    bench.template().fromImage(image('busybox')).runCmd(`wget -qO- http://${host}:${port}/v2/busybox/manifests/latest`)
   expect(await failureOf(bench.build(fetching(HIDDEN), 'bad'))).toMatch(/step 1: the command failed/)
   expect(lab.arrivals).toEqual([])
   await bench.build(fetching('a.test'), 'allowed')
-  expect(bench.log.join()).toContain('UNAUTHORIZED')
+  expect(bench.log.join()).toContain('schemaVersion')
 })

@@ -11,7 +11,8 @@ const pieces = (...words: string[]) => fc.array(fc.constantFrom(...words), { max
 
 test('variables expand as they do in bash', () => {
   const env = { A: 'one $B', B: '' }
-  const texts = fc.sample(pieces('$A', '${A}', '${B:-x y}', '${A:+z}', '${C:+z}', '\\$', 'B', '/', ' '), {
+  const braced = ['A', 'B:-x y', 'A:+z', 'C:+z'].map((inner) => `\${${inner}}`)
+  const texts = fc.sample(pieces('$A', ...braced, '\\$', 'B', '/', ' '), {
     seed: 1,
     numRuns: 300,
   })
