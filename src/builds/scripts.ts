@@ -58,13 +58,15 @@ for blob in layout/blobs/*/*; do tar -I /usr/bin/gzip -Ptf "$blob" 2>/dev/null |
 wait
 if grep -m1 -E '(^|/)\.\.(/|$)' names >&2; then echo 'a layer reaches outside its root' >&2; exit 1; fi
 rm -rf layout root/.berth root/proc root/sys root/dev
-mkdir -p ${MOUNT_POINTS.map((path) => `root${path}`).join(' ')}
+# gVisor mounts something of its own at /tmp, until the agent has made the root.
+[ -d root/tmp ] && [ ! -L root/tmp ] || rm -f root/tmp
+mkdir -p root/tmp ${MOUNT_POINTS.map((path) => `root${path}`).join(' ')}
 cp -a ${tools} root${tools}
 ${MAKE_IMAGE.join(' ')} ${image} root >&2`,
 
   /** Gives a pulled image what E2B's clients expect of a sandbox. */
   prepare: String.raw`${ADD_USER}
-mkdir -p /bin /etc /root /tmp /usr/local/bin
+mkdir -p /bin /etc /root /usr/local/bin
 chmod 1777 /tmp
 [ -e /bin/sh ] || ln -sf ${tools}/busybox /bin/sh
 [ -e /bin/bash ] || ln -sf ${tools}/bin/bash /bin/bash
