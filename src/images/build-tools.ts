@@ -13,6 +13,8 @@ mkdir -p ${tools}/lib ${tools}/bin
 ln /usr/bin/bash-static ${tools}/bin/bash
 ln /usr/bin/busybox ${tools}/busybox
 for name in $(busybox --list | grep -vx tar); do ln -s ../busybox "${tools}/bin/$name"; done
+# libc loads this one itself, when a thread ends.
+cp -L /usr/lib/x86_64-linux-gnu/libgcc_s.so.1 ${tools}/lib
 for program in /usr/bin/mkfs.erofs /usr/bin/tar; do
   name=$(basename $program)
   cp -L $program $(ldd $program | grep -o '/[^ ]*') ${tools}/lib
