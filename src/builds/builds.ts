@@ -17,6 +17,7 @@ import { Workshop } from './workshop.ts'
 
 const FLUSH_EVERY = 200
 const LOOK_FOR_ORPHANS = 2 * SECOND
+const STOPPED = 'the server stopped during the build; build again, and the finished steps come from the cache'
 
 type Build = Terms & { id: string; template: string }
 
@@ -25,6 +26,7 @@ export class Builds {
   readonly catalogue: Catalogue
   readonly uploads: Uploads
   readonly #running = new Set<string>()
+  readonly #workshops = new Set<Workshop>()
   readonly #firstUses = new Map<string, Promise<void>>()
 
   constructor(readonly parts: BuildParts) {
@@ -69,6 +71,10 @@ export class Builds {
     return templates.get(key.tenant, reference)
   }
 
+  async abandonAll(): Promise<void> {
+    await Promise.all([...this.#workshops].map((workshop) => workshop.abandon()))
+  }
+
   clearCache(tenant: string): Promise<void> {
     return new Layers(this.parts, tenant).clear()
   }
@@ -89,6 +95,7 @@ export class Builds {
     const { tenant } = key
     const log = new BuildLog(parts, build.id)
     const workshop = new Workshop(parts, { key, template: build.template, build: build.id }, log.output)
+    this.#workshops.add(workshop)
     const stopFlushing = every(parts.clock, FLUSH_EVERY, () => log.flush())
     try {
       const template = (reference: string) => this.template(key, reference)
@@ -99,12 +106,13 @@ export class Builds {
     } catch (error) {
       const isLate = parts.clock.now() >= workshop.deadline
       const why = isLate ? `the build took over ${limits.buildTime / MINUTE} minutes` : messageOf(error)
-      const message = /^\d/.test(log.step) ? `step ${log.step}: ${why}` : why
+      const message = workshop.isAbandoned ? STOPPED : /^\d/.test(log.step) ? `step ${log.step}: ${why}` : why
       log.note(message.split('\n', 1).join(), 'error')
       await log.flush()
       await catalogue.fail(build.id, { message, step: log.step })
     } finally {
       stopFlushing()
+      this.#workshops.delete(workshop)
     }
   }
 
@@ -114,8 +122,7 @@ export class Builds {
     for (const { id, owner, sandbox } of await underWay.execute()) {
       if (owner === control.ledger.owner ? this.#running.has(id) : await replicas.isAlive(owner ?? '')) continue
       if (sandbox) await control.lifecycle.kill(sandbox as SandboxId).catch(() => {})
-      const message = 'the server stopped during the build; build again, and the finished steps come from the cache'
-      await this.catalogue.fail(id, { message, step: 'base' })
+      await this.catalogue.fail(id, { message: STOPPED, step: 'base' })
     }
   }
 }

@@ -16,6 +16,7 @@ export interface Bench {
 /** The one sandbox that a build has at a time. It is its tenant's own, under that tenant's quotas. */
 export class Workshop {
   readonly deadline: number
+  isAbandoned = false
   #bench: Bench | undefined
 
   constructor(
@@ -50,7 +51,14 @@ export class Workshop {
     this.#bench = { id, shell: new Shell(this.parts, caller, this.say) }
     const noted = await control.db.updateTable('builds').set({ sandbox: id }).where('id', '=', build).executeTakeFirst()
     if (noted.numUpdatedRows === 0n) throw new BerthError('not_found', 'the template has been deleted')
+    if (this.isAbandoned) throw new BerthError('unavailable', 'the build was abandoned')
     return this.#bench
+  }
+
+  /** Fails the step that is under way, and any other that needs a sandbox. */
+  abandon(): Promise<void> {
+    this.isAbandoned = true
+    return this.close()
   }
 
   /** If it cannot be killed now, its timeout does that. */

@@ -112,6 +112,7 @@ async function start(
     isStopping = true
     edge.close()
     while (!hasHeardEnough()) await sleep(clock, 20)
+    await builds.abandonAll()
     if (config.local) control.lifecycle.close()
     const isIdle = () => edge.isIdle() && router.isIdle && control.lifecycle.isIdle
     for (const until = clock.uptime() + config.drainMs; !isIdle() && clock.uptime() < until; ) await sleep(clock, 20)

@@ -145,14 +145,14 @@ test.each([
   expect(await reason()).toEqual({ step: '1', message: expect.stringMatching(/tar: .*escaped/) })
 })
 
-test('a restart fails the build under way, and leaves no sandbox of it', async () => {
+test.each(['stop', 'crash'])('a %s fails the build under way, and leaves no sandbox of it', async (how) => {
   const slow = bench.template().fromBaseImage().runCmd('echo begun; sleep 600')
   const build = await Template.buildInBackground(slow, 'slow', server.client)
   const status = () => Template.getBuildStatus(build, server.client)
   await until(async () => (await status()).logEntries.some(({ message }) => message === 'begun'))
-  await server.stop()
-  await server.start()
-  await until(async () => (await status()).status === 'error')
+  if (how === 'stop') await server.stop().then(() => server.start())
+  else process.kill(server.pidOf('control'), 'SIGKILL')
+  await until(async () => (await status().catch(() => undefined))?.status === 'error')
   expect((await status()).reason?.message).toContain('build again')
   expect((await server.api('GET', '/v2/sandboxes')).body).toEqual([])
 })

@@ -1,6 +1,10 @@
 import { afterAll, expect, test } from 'bun:test'
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { parseEnv } from 'node:util'
 import { waitForPort } from 'e2b'
 import { HIDDEN, Lab } from '../support/egress-lab.ts'
+import { E2B_CLI } from './e2b-cli.ts'
 import { digestOf, layerOf, Registry, rootLayer } from './images.ts'
 import { failureOf, Workbench } from './workbench.ts'
 
@@ -82,4 +86,23 @@ test('pulls and steps obey the egress policy', async () => {
   expect(lab.arrivals).toEqual([])
   await bench.build(fetching('a.test'), 'allowed')
   expect(bench.log.join()).toContain('schemaVersion')
+})
+
+test("E2B's command line builds a template, and runs a sandbox of it", async () => {
+  const env = { ...parseEnv(readFileSync(join(server.dataDir, 'env'), 'utf8')), HOME: bench.folder, NO_COLOR: '1' }
+  const e2b = async (words: string) =>
+    (await Bun.$`${process.execPath} ${E2B_CLI} ${words.split(' ')}`.env(env).cwd(bench.folder).text()).trim()
+  registry.add('busybox', [busybox])
+  bench.write('Dockerfile', `FROM ${image('busybox')}\nRUN echo built > /note\n`)
+  await e2b('template create by-hand --memory-mb 512')
+  expect(await e2b('template list')).toContain('by-hand')
+
+  await e2b('sandbox create by-hand --detach')
+  const [{ sandboxId }] = JSON.parse(await e2b('sandbox list --format json'))
+  for (const verb of ['pause', 'resume']) await e2b(`sandbox ${verb} ${sandboxId}`)
+  expect(await e2b(`sandbox exec ${sandboxId} cat /note`)).toBe('built')
+  expect(await e2b(`sandbox info ${sandboxId}`)).toContain('512')
+  await e2b(`sandbox kill ${sandboxId}`)
+  await e2b('template delete by-hand --yes')
+  expect([await e2b('template list'), server.guests()]).toEqual([expect.not.stringContaining('by-hand'), []])
 })

@@ -1,10 +1,12 @@
 import { expect, test } from 'bun:test'
 import { join } from 'node:path'
 import { inEmptyNetwork } from '../support/egress-lab.ts'
+import { installE2bCli } from './e2b-cli.ts'
 import { rootLayer } from './images.ts'
 
 test('templates are built from images, against a registry in a network with no way out', async () => {
   for (const name of ['debian', 'busybox'] as const) await rootLayer(name)
+  await installE2bCli()
   const file = join(import.meta.dir, 'images.isolated.ts')
   const summary = await inEmptyNetwork([process.execPath, 'test', '--timeout=240000', file])
   expect(summary.join('\n')).toMatch(/^ *[1-9]\d* pass\n *0 fail/m)
