@@ -33,8 +33,7 @@ const routes = [
 
 /** Who may call a route, by docs/api.md. */
 function allowed(method: string, path: string): readonly KeyScope[] | 'anyone' {
-  if (/^(\/berth\/v1)?\/health$|^\/volumecontent/.test(path)) return 'anyone'
-  if (path.startsWith('/berth/v1/uploads')) return []
+  if (/^(\/berth\/v1)?\/health$|^\/volumecontent|^\/berth\/v1\/uploads/.test(path)) return 'anyone'
   if (/^\/berth\/v1\/(archives|build-cache)|^\/templates\/ID\/files/.test(path)) return ['sandboxes']
   if (method === 'ALL' || path === '/berth/v1/tenant') return keyScopes
   if (/^\/berth\/v1\/(workers\/ID\/)?metrics$/.test(path)) return ['metrics', 'operator']
