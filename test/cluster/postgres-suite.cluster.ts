@@ -14,6 +14,7 @@ const FILES = [
   'lifecycle/races',
   'lifecycle/fork',
   'lifecycle/recover',
+  'templates/builds',
 ]
 
 await useEmptyNetwork()
