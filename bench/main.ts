@@ -2,6 +2,7 @@ import { cpus, release, totalmem } from 'node:os'
 import { Option, program } from 'commander'
 import { Server } from '../test/support/server.ts'
 import { egress } from './egress.ts'
+import { interpreter } from './interpreter.ts'
 import { memoryGrowth } from './memory.ts'
 import { moves } from './moves.ts'
 import { ports } from './ports.ts'
@@ -15,6 +16,7 @@ const suites = {
   api: (server: Server) => publicApi(server.client),
   ports: (server: Server) => ports(server.client),
   egress,
+  interpreter,
   moves,
   templates,
   scale,

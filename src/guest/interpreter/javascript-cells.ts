@@ -45,11 +45,19 @@ function failureOf(thrown: unknown): Failure {
   return { type: 'error', name: String(name), value: String(message), traceback: String(stack).replace(ownFrame, '') }
 }
 
+function transpile({ code, loader }: JavaScriptCell): string {
+  try {
+    return new Bun.Transpiler({ loader, replMode: true, deadCodeElimination: false }).transformSync(code)
+  } catch (error) {
+    const errors: unknown[] = error instanceof AggregateError ? error.errors : [error]
+    throw new SyntaxError(errors.map((each) => Object(each).message).join('; '))
+  }
+}
+
 /** REPL mode keeps a cell's declarations, allows `await` and `import`, and gives the last expression's value. */
-async function evaluate({ code, loader, number }: JavaScriptCell): Promise<Output | undefined> {
-  const script = new Bun.Transpiler({ loader, replMode: true, deadCodeElimination: false }).transformSync(code)
-  const completion = await runInThisContext(script, {
-    filename: join(process.cwd(), `cell-${number}.${loader}`),
+async function evaluate(cell: JavaScriptCell): Promise<Output | undefined> {
+  const completion = await runInThisContext(transpile(cell), {
+    filename: join(process.cwd(), `cell-${cell.number}.${cell.loader}`),
     breakOnSigint: true,
     importModuleDynamically: (name: string) => import(Bun.resolveSync(name, process.cwd())),
   })

@@ -1,0 +1,73 @@
+import { createHash } from 'node:crypto'
+import { createReadStream, existsSync, readdirSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { Sandbox, type SandboxOpts } from '@e2b/code-interpreter'
+import { codeInterpreter, PYTHON_PACKAGES } from '../../src/builds/code-interpreter.ts'
+import { DEFAULT_CACHE_FOLDER } from '../../src/cli/setup/provision.ts'
+import { meet } from '../../src/cli/setup/requirements.ts'
+import { run } from '../../src/common/run.ts'
+import { Lab } from './egress-lab.ts'
+import { until } from './until.ts'
+
+const CLIENTS = ['e2b==2.68.0', 'e2b-code-interpreter==2.11.16']
+const FOR_THE_BASE_TEMPLATE = [
+  '--python-version=3.13',
+  ...['manylinux_2_28_x86_64', 'manylinux2014_x86_64'].map((platform) => `--platform=${platform}`),
+]
+
+const digest = createHash('sha256').update([...CLIENTS, ...PYTHON_PACKAGES].join()).digest('hex')
+const FOLDER = join(process.env.BERTH_CACHE_DIR ?? DEFAULT_CACHE_FOLDER, `test-python-${digest.slice(0, 16)}`)
+const [WHEELS, VENV, DONE] = ['wheels', 'venv', 'done'].map((name) => join(FOLDER, name))
+
+/** Has E2B's Python clients. */
+export const CLIENT_PYTHON = join(VENV, 'bin/python')
+
+/** Call it before entering the lab, which has no way out. */
+export async function fetchPythonPackages(say = console.log): Promise<void> {
+  if (existsSync(DONE)) return
+  const problem = await run(['python3', '-c', 'import ensurepip']).then(
+    () => undefined,
+    () => 'not installed',
+  )
+  await meet([{ need: 'Python with venv', package: 'python3-venv', problem }], say)
+  say(`Fetching Python packages into ${FOLDER}, once`)
+  await run(['python3', '-m', 'venv', '--clear', VENV])
+  const pip = [CLIENT_PYTHON, '-m', 'pip']
+  await run([...pip, 'install', ...CLIENTS])
+  const exactly = ['--no-deps', '--only-binary=:all:', ...FOR_THE_BASE_TEMPLATE, ...PYTHON_PACKAGES]
+  await run([...pip, 'download', '--dest', WHEELS, ...exactly])
+  writeFileSync(DONE, '')
+}
+
+/** A Berth in the lab, with `code-interpreter-v1` built from a mock package index. */
+export async function startInterpreterLab() {
+  const lab = await Lab.start()
+  const wheels = readdirSync(WHEELS)
+  await lab.http((request, response) => {
+    const [, area, name = ''] = (request.url ?? '').split('/')
+    const links = wheels
+      .filter((wheel) => wheel.startsWith(`${name.replaceAll('-', '_')}-`))
+      .map((wheel) => `<a href="/wheels/${wheel}">${wheel}</a>`)
+    if (area === 'wheels' && wheels.includes(name)) createReadStream(join(WHEELS, name)).pipe(response)
+    else response.writeHead(200, { 'content-type': 'text/html' }).end(links.join('\n'))
+  }, 80)
+  const server = await lab.startServer('--workers', '2')
+  const close = () => server.close().finally(() => lab.close())
+  const create = (options: SandboxOpts = {}) => Sandbox.create({ ...server.client, timeoutMs: 3_600_000, ...options })
+  // BY HAND
+  try {
+  const recipe = codeInterpreter({ pipIndexUrl: 'http://a.test/simple' })
+  const builder = await server.create({ timeoutMs: 3_600_000 })
+  for (const { args } of recipe.steps) { const t = Date.now(); await builder.commands.run(args[0], { user: args[1], timeoutMs: 0 }); console.log('step', Date.now() - t) }
+  await (await builder.commands.run(recipe.startCmd, { user: 'root', background: true, timeoutMs: 0, onStderr: console.log })).wait
+  await until(() => builder.commands.run(recipe.readyCmd).catch(() => false), { ms: 60_000 })
+  await builder.createSnapshot({ name: 'code-interpreter-v1' })
+  await builder.kill()
+  const { Database } = await import('bun:sqlite')
+  const db = new Database(join(server.dataDir, 'control/berth.db'))
+  db.run(`update templates set spec_json = json_set(spec_json, '$.guardedPorts', json('[49999]')) where kind = 'snapshot'`)
+  db.close()
+  } catch (error) { await close(); throw error }
+  // END
+  return { server, create, close }
+}
