@@ -44,7 +44,9 @@ async function measure(): Promise<Row[]> {
     const median = (samples: number[]) => summarize('', '', samples).median
     // In turns, so that a change in the machine's load falls on both.
     for (let run = 0; run < RUNS; run++) {
-      const ours = await repeat(CALLS, () => elapsed(async () => assert.equal((await sandbox.runCode('1+1')).text, '2')))
+      const ours = await repeat(CALLS, () =>
+        elapsed(async () => assert.equal((await sandbox.runCode('1+1')).text, '2')),
+      )
       const { stdout } = await sandbox.commands.run('python3 -c "$DIRECT"', { envs: { DIRECT } })
       const theirs = stdout.trim().split('\n').map(Number)
       through.push(...ours)

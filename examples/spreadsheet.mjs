@@ -3,7 +3,7 @@
 import { readFile, writeFile } from 'node:fs/promises'
 import { Sandbox } from '@e2b/code-interpreter'
 
-// The first create on a server waits while the template is built.
+// A tenant's first create waits while the template is built.
 const sandbox = await Sandbox.create({ requestTimeoutMs: 600_000 })
 
 async function run(code) {

@@ -29,7 +29,8 @@ while (!require("node:fs").existsSync("/tmp/javascript")) await Bun.sleep(20)`,
     wait: 'await new Promise(() => {})',
     broken: 'const (',
     die: 'process.exit(3)',
-    random: 'console.log([Math.random(), crypto.randomUUID(), crypto.getRandomValues(new Uint32Array(2)).join("")].join(" "))',
+    random:
+      'console.log([Math.random(), crypto.randomUUID(), crypto.getRandomValues(new Uint32Array(2)).join("")].join(" "))',
   },
   bash: {
     keep: 'declare kept=41',
@@ -93,7 +94,9 @@ export function languages({ sandbox }: Rig) {
   test('JavaScript and TypeScript give values and errors', async () => {
     const { results } = await sandbox.runCode('const n: number = 2; ({ n })', { language: 'ts' })
     expect(results).toMatchObject([{ text: '{ n: 2 }', json: { n: 2 }, isMainResult: true }])
-    const { error } = await sandbox.runCode('function fail() { throw new RangeError("no") }; fail()', { language: 'js' })
+    const { error } = await sandbox.runCode('function fail() { throw new RangeError("no") }; fail()', {
+      language: 'js',
+    })
     expect(error).toMatchObject({ name: 'RangeError', value: 'no', traceback: expect.stringContaining('at fail') })
   })
 

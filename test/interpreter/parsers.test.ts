@@ -14,7 +14,11 @@ function* cuts(length: number, sizes: number[]): Generator<[number, number]> {
 function parseZmtp(messages: Buffer[][], limit: number, sizes: number[]): (Message | 'ready')[] {
   const bytes = Buffer.concat([handshake('XPUB'), ...messages.map(encodeMessage)])
   const seen: (Message | 'ready')[] = []
-  const push = messageParser(limit, () => seen.push('ready'), (message) => seen.push(message))
+  const push = messageParser(
+    limit,
+    () => seen.push('ready'),
+    (message) => seen.push(message),
+  )
   for (const cut of cuts(bytes.length, sizes)) push(bytes.subarray(...cut))
   return seen
 }

@@ -2,12 +2,11 @@ import { createHash } from 'node:crypto'
 import { createReadStream, existsSync, readdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { Sandbox, type SandboxOpts } from '@e2b/code-interpreter'
-import { codeInterpreter, PYTHON_PACKAGES } from '../../src/builds/code-interpreter.ts'
+import { PYTHON_PACKAGES } from '../../src/builds/code-interpreter.ts'
 import { DEFAULT_CACHE_FOLDER } from '../../src/cli/setup/provision.ts'
 import { meet } from '../../src/cli/setup/requirements.ts'
 import { run } from '../../src/common/run.ts'
 import { Lab } from './egress-lab.ts'
-import { until } from './until.ts'
 
 const CLIENTS = ['e2b==2.68.0', 'e2b-code-interpreter==2.11.16']
 const FOR_THE_BASE_TEMPLATE = [
@@ -15,7 +14,9 @@ const FOR_THE_BASE_TEMPLATE = [
   ...['manylinux_2_28_x86_64', 'manylinux2014_x86_64'].map((platform) => `--platform=${platform}`),
 ]
 
-const digest = createHash('sha256').update([...CLIENTS, ...PYTHON_PACKAGES].join()).digest('hex')
+const digest = createHash('sha256')
+  .update([...CLIENTS, ...PYTHON_PACKAGES].join())
+  .digest('hex')
 const FOLDER = join(process.env.BERTH_CACHE_DIR ?? DEFAULT_CACHE_FOLDER, `test-python-${digest.slice(0, 16)}`)
 const [WHEELS, VENV, DONE] = ['wheels', 'venv', 'done'].map((name) => join(FOLDER, name))
 
@@ -51,23 +52,14 @@ export async function startInterpreterLab() {
     if (area === 'wheels' && wheels.includes(name)) createReadStream(join(WHEELS, name)).pipe(response)
     else response.writeHead(200, { 'content-type': 'text/html' }).end(links.join('\n'))
   }, 80)
-  const server = await lab.startServer('--workers', '2')
+  const server = await lab.startServer('--workers', '2', '--pip-index-url', 'http://a.test/simple')
   const close = () => server.close().finally(() => lab.close())
   const create = (options: SandboxOpts = {}) => Sandbox.create({ ...server.client, timeoutMs: 3_600_000, ...options })
-  // BY HAND
   try {
-  const recipe = codeInterpreter({ pipIndexUrl: 'http://a.test/simple' })
-  const builder = await server.create({ timeoutMs: 3_600_000 })
-  for (const { args } of recipe.steps) { const t = Date.now(); await builder.commands.run(args[0], { user: args[1], timeoutMs: 0 }); console.log('step', Date.now() - t) }
-  await (await builder.commands.run(recipe.startCmd, { user: 'root', background: true, timeoutMs: 0, onStderr: console.log })).wait
-  await until(() => builder.commands.run(recipe.readyCmd).catch(() => false), { ms: 60_000 })
-  await builder.createSnapshot({ name: 'code-interpreter-v1' })
-  await builder.kill()
-  const { Database } = await import('bun:sqlite')
-  const db = new Database(join(server.dataDir, 'control/berth.db'))
-  db.run(`update templates set spec_json = json_set(spec_json, '$.guardedPorts', json('[49999]')) where kind = 'snapshot'`)
-  db.close()
-  } catch (error) { await close(); throw error }
-  // END
+    await (await create({ requestTimeoutMs: 0 })).kill()
+  } catch (error) {
+    await close()
+    throw error
+  }
   return { server, create, close }
 }

@@ -2,11 +2,13 @@
 
 import os
 import random
+import signal
 import sys
 
 import zmq
 from berth_results import enrich
 from ipykernel.kernelapp import IPKernelApp
+from tornado.ioloop import IOLoop
 from traitlets.config import Config
 
 
@@ -66,4 +68,6 @@ app = App.instance(config=config)
 app.initialize()
 follow_requests(app.kernel)
 enrich(app.shell.display_formatter)
+# With any handler of its own, the loop wakes for every signal. Otherwise a cell that awaits sleeps through SIGINT.
+IOLoop.current().asyncio_loop.add_signal_handler(signal.SIGURG, lambda: None)
 app.start()
