@@ -48,8 +48,10 @@ export function codeInterpreter({ pipIndexUrl }: { pipIndexUrl?: string }): Reci
     ],
     start: {
       user: 'root',
-      command: `exec ${guestCommand('interpreter').join(' ')}`,
-      ready: `curl --silent --fail --noproxy '*' http://127.0.0.1:${INTERPRETER_PORT}/health`,
+      // A server that a signal ends is started again. One that gives up fails the build.
+      command: `while ${guestCommand('interpreter').join(' ')}; status=$?; ((status > 128)); do sleep 0.1; done; exit $status`,
+      // The wait lets Bun finish compiling and collecting, which every sandbox would otherwise do again.
+      ready: `curl --silent --fail --noproxy '*' http://127.0.0.1:${INTERPRETER_PORT}/health && sleep 2`,
     },
     guardedPorts: [INTERPRETER_PORT],
   }

@@ -1,5 +1,6 @@
 import { expect, test } from 'bun:test'
 import { Sandbox } from '@e2b/code-interpreter'
+import { until } from '../support/until.ts'
 import type { Rig } from './interpreter.isolated.ts'
 import { PROGRAMS } from './languages.ts'
 
@@ -21,6 +22,20 @@ export function lifecycle({ server, create }: Rig) {
     expect(await inEachLanguage(resumed, 'recall')).toEqual(['42', '42', '42'])
     expect((await resumed.runCode(PROGRAMS.python.random)).logs.stdout.join('')).toBe(logs.stdout.join(''))
     await resumed.kill()
+  })
+
+  test('a server that is killed comes back', async () => {
+    const sandbox = await create()
+    const [before] = await sandbox.listCodeContexts()
+    await sandbox.runCode('import os; os.system(f"sudo kill -KILL {os.getppid()}")').catch(() => {})
+    await until(() =>
+      sandbox.listCodeContexts().then(
+        ([after]) => after.id !== before.id,
+        () => false,
+      ),
+    )
+    expect((await sandbox.runCode('1+1')).text).toBe('2')
+    await sandbox.kill()
   })
 
   test('a call carries on through a move', async () => {
