@@ -35,7 +35,7 @@ export class Catalogue {
     const row = { id: crypto.randomUUID(), template: template.id, terms_json: JSON.stringify(terms) }
     await this.db
       .insertInto('builds')
-      .values({ ...row, status: 'waiting', created_at: this.#now() })
+      .values({ ...row, status: 'waiting', kept_from: this.#now(), created_at: this.#now() })
       .execute()
     return { template: template.id, build: row.id }
   }
@@ -104,17 +104,19 @@ export class Catalogue {
   async removeTags(tenant: string, name: string, tags: string[]): Promise<void> {
     const { id } = await this.own(tenant, name)
     if (tags.includes(DEFAULT_TAG)) throw new BerthError('invalid_argument', `the tag ${DEFAULT_TAG} can only be moved`)
+    await this.#keepUntagged(this.db, id, tags)
     await this.db.deleteFrom('tags').where('template', '=', id).where('tag', 'in', tags).execute()
   }
 
   /** Builds that no tag names, with their logs. */
   async forgetOld(): Promise<void> {
     const [cutoff, tagged] = [this.#now() - limits.buildCacheKept, this.db.selectFrom('tags').select('build')]
-    await this.db.deleteFrom('builds').where('created_at', '<', cutoff).where('id', 'not in', tagged).execute()
+    await this.db.deleteFrom('builds').where('kept_from', '<', cutoff).where('id', 'not in', tagged).execute()
     await this.db
       .deleteFrom('templates')
       .where('kind', '=', 'build')
       .where('id', 'not in', this.db.selectFrom('builds').select('id'))
+      .where('id', 'not in', tagged)
       .execute()
   }
 
@@ -136,12 +138,19 @@ export class Catalogue {
   }
 
   async #tag(tx: Database, template: string, build: string, tags: string[]): Promise<void> {
+    await this.#keepUntagged(tx, template, tags)
     const named = { build, created_at: this.#now() }
     await tx
       .insertInto('tags')
       .values([...new Set(tags)].sort().map((tag) => ({ template, tag, ...named })))
       .onConflict((conflict) => conflict.columns(['template', 'tag']).doUpdateSet(named))
       .execute()
+  }
+
+  /** For the builds that are about to lose these tags. */
+  async #keepUntagged(db: Database, template: string, tags: string[]): Promise<void> {
+    const losers = db.selectFrom('tags').select('build').where('template', '=', template).where('tag', 'in', tags)
+    await db.updateTable('builds').set({ kept_from: this.#now() }).where('id', 'in', losers).execute()
   }
 
   #now(): number {

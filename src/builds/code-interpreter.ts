@@ -50,8 +50,7 @@ export function codeInterpreter({ pipIndexUrl }: { pipIndexUrl?: string }): Reci
       user: 'root',
       // A server that a signal ends is started again. One that gives up fails the build.
       command: `while ${guestCommand('interpreter').join(' ')}; status=$?; ((status > 128)); do sleep 0.1; done; exit $status`,
-      // The wait lets Bun finish compiling and collecting, which every sandbox would otherwise do again.
-      ready: `curl --silent --fail --noproxy '*' http://127.0.0.1:${INTERPRETER_PORT}/health && sleep 2`,
+      ready: `curl --silent --fail --noproxy '*' http://127.0.0.1:${INTERPRETER_PORT}/health`,
     },
     guardedPorts: [INTERPRETER_PORT],
   }

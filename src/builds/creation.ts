@@ -1,11 +1,10 @@
 import { BerthError, hasCode } from '../common/errors.ts'
 import type { ApiKey } from '../control/api-keys.ts'
 import type { NewSandbox } from '../control/lifecycle/lifecycle.ts'
-import type { Sandbox } from '../control/store/sandboxes.ts'
+import { findByIdempotencyKey, type Sandbox } from '../control/store/sandboxes.ts'
 import type { Template } from '../control/templates.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
 import type { BuildParts } from './parts.ts'
-import { contextOf } from './recipe.ts'
 import { CommandFailed, Shell } from './shell.ts'
 
 const sizes = {
@@ -40,7 +39,7 @@ export async function createFrom(
   template: Template,
   request: NewSandbox,
 ): Promise<Sandbox> {
-  const { lifecycle, authority } = parts.control
+  const { db, lifecycle, authority } = parts.control
   const { snapshot, start } = template
   const isSameSize = dimensions.every((name) => request.spec.resources[name] === template.resources[name])
   if (!start) {
@@ -53,21 +52,21 @@ export async function createFrom(
   } catch (error) {
     if (!hasCode(error, 'snapshot_unusable')) throw error
   }
+  // The sandbox of a repeated create is its user's by now, and must be neither started nor killed.
+  const isRepeat = request.idempotencyKey && (await findByIdempotencyKey(db, request.tenant, request.idempotencyKey))
   const sandbox = await lifecycle.create(request)
+  if (isRepeat) return sandbox
+  const caller = { sandbox: sandbox.id, token: await authority.issueToken(sandbox.id, key.id) }
+  const shell = new Shell(parts, caller, () => {})
   try {
-    const shell = new Shell(
-      parts,
-      { sandbox: sandbox.id, token: await authority.issueToken(sandbox.id, key.id) },
-      () => {},
-    )
-    const isFirst = await shell.script('firstStart').then(
-      () => true,
-      (error) => (error instanceof CommandFailed ? false : Promise.reject(error)),
-    )
-    await shell.start(isFirst ? start : { ...start, command: undefined }, contextOf(template))
-    return sandbox
+    await shell.script('firstStart')
   } catch (error) {
-    await lifecycle.kill(sandbox.id).catch(() => {})
+    if (error instanceof CommandFailed) return sandbox
     throw error
   }
+  await shell.start(start, template.env).catch(async (error) => {
+    await lifecycle.kill(sandbox.id).catch(() => {})
+    throw error
+  })
+  return sandbox
 }

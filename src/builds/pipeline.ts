@@ -14,8 +14,10 @@ import {
   contextOf,
   describe,
   type Origin,
+  ownerOf,
   type Recipe,
   type Step,
+  userOf,
 } from './recipe.ts'
 import type { Shell } from './shell.ts'
 import type { Uploads } from './uploads.ts'
@@ -66,8 +68,9 @@ export class Pipeline {
     log.step = 'finalize'
     if (layer.spec.snapshot) layer = await this.#pack(layer)
     const spec = { ...makeupOf(layer.spec), resources, guardedPorts: guardedPorts ?? layer.spec.guardedPorts }
-    const own = start && { ...start, user: start.user ?? contextOf(spec).user }
-    const chosen = own ?? inherited
+    const { user, workdir } = contextOf(spec)
+    const place = start?.command || !inherited ? { user: start?.user ?? user, workdir } : inherited
+    const chosen = start ? { ...place, command: start.command ?? inherited?.command, ready: start.ready } : inherited
     return chosen ? (await this.#start({ ...layer, spec }, chosen)).spec : spec
   }
 
@@ -112,13 +115,12 @@ export class Pipeline {
   }
 
   async #perform(shell: Shell, step: Exclude<Step, { type: 'ENV' }>, context: Context): Promise<unknown> {
-    const withGroup = (owner: string) =>
-      owner.includes(':') ? owner : /^\d+$/.test(owner) ? `${owner}:${owner}` : `${owner}:`
-    if (step.type === 'RUN') return shell.run(step.command, { ...context, user: step.user ?? context.user })
-    if (step.type === 'USER') return shell.script('user', step.name, step.sudo ? 'sudo' : '')
-    if (step.type === 'WORKDIR') return shell.script('workdir', context.workdir, withGroup(context.user))
+    if (step.type === 'RUN')
+      return shell.run(step.command, { ...context, user: step.user ? userOf(step.user, context) : context.user })
+    if (step.type === 'USER') return shell.script('user', context.user, step.sudo ? 'sudo' : '')
+    if (step.type === 'WORKDIR') return shell.script('workdir', context.workdir, ownerOf(undefined, context))
     await shell.receiveUpload(this.job.uploads.read(await this.#upload(step.upload)))
-    const owner = withGroup(step.owner ?? context.user)
+    const owner = ownerOf(step.owner, context)
     return shell.script('copy', step.source, absolute(step.target, context), owner, step.mode ?? '')
   }
 
@@ -145,7 +147,7 @@ export class Pipeline {
   #start({ key, spec }: Layer, start: Start): Promise<Layer> {
     return this.#cached(`START ${start.command ?? ''}`, [key, start, spec.resources], async (keep) => {
       const { id, shell } = await this.job.workshop.open(spec, spec.resources)
-      await shell.start(start, contextOf(spec))
+      await shell.start(start, spec.env)
       return this.parts.control.snapshots.whileHeld(id, true, (_, snapshot) => keep({ ...spec, start, snapshot }))
     })
   }
@@ -160,6 +162,8 @@ export class Pipeline {
     const key = keyOf(...inputs)
     const found = this.#isForced ? undefined : await this.#layers.find(key)
     this.job.log.announce(found ? `CACHED ${title}` : title)
+    // Another build made that step, so the sandbox that is open here lacks it.
+    if (found) await this.job.workshop.close()
     return found ?? make((spec) => this.#layers.add(key, spec))
   }
 

@@ -32,7 +32,7 @@ export const contextOf = ({ env, defaults }: Makeup): Context => ({ env, user: D
 const tooManyVariables = () =>
   new BerthError('too_large', `the variables are over ${limits.sandboxEnvironment / KiB} KiB`)
 
-const VARIABLE = /\\\$|\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::([-+])([^${}]*))?\})/g
+const VARIABLE = /\\\$|\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::([-+])((?:[^{}]|\{\w+\})*))?\})/g
 
 /** As in a Dockerfile: `$A`, `${A}`, `${A:-otherwise}` and `${A:+instead}`. A backslash keeps a dollar sign. */
 export function expand(text: string, env: Record<string, string>): string {
@@ -42,22 +42,49 @@ export function expand(text: string, env: Record<string, string>): string {
     const name = bare ?? braced
     if (!name) return '$'
     const value = known.get(name) ?? ''
-    added += value.length
+    const usesWord = test === '-' ? !value : test === '+' && value
+    const result = usesWord ? expand(word, env) : value
+    added += result.length
     if (added > limits.sandboxEnvironment) throw tooManyVariables()
-    return test === '-' ? value || word : test === '+' ? value && word : value
+    return result
   })
 }
 
 /** A relative path starts from the working folder, which is the user's home until a step sets it. */
 export function absolute(path: string, { env, workdir, user }: Context): string {
-  const home = user === 'root' ? '/root' : `/home/${user}`
+  const home = user === 'root' ? '/root' : user.startsWith('#') ? '/' : `/home/${user}`
   const expanded = expand(path, env).replace(/^~(?=\/|$)/, home)
   const slash = /(^|\/)\.{0,2}$/.test(expanded) ? '/' : ''
   return posix.join(posix.resolve(workdir || home, expanded), slash)
 }
 
+const ACCOUNT = /^([A-Za-z_][\w.-]{0,31}|\d{1,9})$/
+
+function accountAndGroup(text: string, { env }: Context): string[] {
+  const names = expand(text, env).split(':')
+  if (names.length > 2 || !names.every((name) => ACCOUNT.test(name)))
+    throw new BerthError('invalid_argument', `${JSON.stringify(text)} is not USER or USER:GROUP`)
+  return names
+}
+
+/** As the agent takes it: a name, or `#` and a number. */
+export function userOf(text: string, context: Context): string {
+  const [name = '', group = name] = accountAndGroup(text, context)
+  if (group !== name) throw new BerthError('unimplemented', `a user runs with its own groups, so leave out :${group}`)
+  return name.replace(/^\d/, '#$&')
+}
+
+/** As chown takes it. With no group, a name has its own, and a number the same number. */
+export function ownerOf(text: string | undefined, context: Context): string {
+  const [name = '', group = /^\d/.test(name) ? name : ''] = accountAndGroup(
+    text ?? context.user.replace('#', ''),
+    context,
+  )
+  return `${name}:${group}`
+}
+
 export function contextAfter(context: Context, step: Step): Context {
-  if (step.type === 'USER') return { ...context, user: step.name }
+  if (step.type === 'USER') return { ...context, user: userOf(step.name, context) }
   if (step.type === 'WORKDIR') return { ...context, workdir: posix.resolve(absolute(step.path, context)) }
   if (step.type !== 'ENV') return context
   const changes = step.pairs.map(([name, value]) => [name, expand(value, context.env)])

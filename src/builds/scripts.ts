@@ -27,7 +27,7 @@ add_group() {
 }
 add_user() {
   if ! has /etc/passwd "$1"; then
-    id=$(free_id 1000)
+    id=${'$'}{3:-$(free_id 1000)}
     add_group "$1" $id
     add_line /etc/passwd "$1:x:$id:$(awk -F: -v name="$1" '$1 == name { print $3 }' /etc/group)::/home/$1:/bin/bash"
     [ ! -f /etc/shadow ] || add_line /etc/shadow "$1:!:1::::::"
@@ -82,8 +82,14 @@ printf '127.0.0.1 localhost berth\n::1 localhost\n' >/etc/hosts
 # Every command is a login shell, whose profile must not replace the template's PATH.
 [ ! -f /etc/profile ] || sed -i -E 's/^(\s*)((export )?PATH="?\/)/\1: \2/' /etc/profile`,
 
-  /** Arguments: the name, and anything to let it use sudo. */
-  user: `${ADD_USER}\nadd_user "$1" "$2"`,
+  /** Arguments: the name or `#` and a number, and anything to let it use sudo. */
+  user: `${ADD_USER}
+case $1 in
+  '#'*) number=$(echo "$1" | tr -d '#')
+    name=$(awk -F: '$3 == '$number' { print $1; exit }' /etc/passwd)
+    add_user "\${name:-user$number}" "$2" $number ;;
+  *) add_user "$1" "$2" ;;
+esac`,
 
   /** Arguments: the path and its owner. */
   workdir: `${MAKE_FOLDER}\nmake_folder "$1" "$2"`,
@@ -96,6 +102,11 @@ tar -xpf ${upload} --no-same-owner -C context
 rm ${upload}
 # An upload for a pattern holds its matches alone, so all that is under the pattern's fixed part is copied.
 until [ -e "$source" ] || [ -L "$source" ]; do source=$(dirname "$source"); done
+if [ "$source" != "context/$1" ] && [ ! -d "$target" ] && [[ $target != */ ]]; then
+  shopt -s dotglob nullglob
+  matches=("$source"/*)
+  [ \${#matches[@]} != 1 ] || source=\${matches[0]}
+fi
 chown -hR "$3" "$source"
 [ -z "$4" ] || find "$source" ! -type l -exec chmod "$4" {} +
 if [ -d "$source" ] && [ ! -L "$source" ]; then
@@ -112,7 +123,7 @@ rm -rf context`,
 printf %s "$1" >${defaults}
 ${MAKE_IMAGE.join(' ')} --exclude-regex='^(proc|sys|dev|\.berth/(agent|work|uploads))/' ${image} /`,
 
-  /** Fails if it has run before, as when a create is repeated. */
+  /** Fails if it has run before, as when a create races its own repeat. */
   firstStart: 'mkdir started',
 }
 

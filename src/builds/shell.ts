@@ -73,19 +73,15 @@ export class Shell {
   }
 
   /** Returns once the ready command has succeeded. The start command runs on. */
-  async start({ command, ready, user }: Start, context: Context): Promise<void> {
-    const started = command && this.#login(command, { ...context, user })
+  async start({ command, ready, ...place }: Start, env: Context['env']): Promise<void> {
+    const started = command && this.#login(command, { ...place, env })
     const check = `PATH=$PATH:${buildPaths.tools}/bin\n${ready}`
     const deadline = this.around.clock.uptime() + limits.readiness
     let attempt: Operation | undefined
     let isOver = false
     const becomeReady = async () => {
       for (let wait = 50; !isOver; wait = Math.min(2 * wait, SECOND)) {
-        attempt = this.#login(
-          check,
-          { ...context, user },
-          Math.max(1, Math.round(deadline - this.around.clock.uptime())),
-        )
+        attempt = this.#login(check, { ...place, env }, Math.max(1, Math.round(deadline - this.around.clock.uptime())))
         try {
           return await this.#finish(`after ${limits.readiness / MINUTE} minutes, the ready command`, attempt, () => {})
         } catch (error) {

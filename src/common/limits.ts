@@ -65,7 +65,7 @@ export const limits = {
   buildLog: 8 * MiB,
   /** How long a start command may take to become ready. */
   readiness: 10 * MINUTE,
-  /** How long a cached step, or a build that no tag names, is kept unused. */
+  /** How long a cached step is kept unused, and a build without a tag. */
   buildCacheKept: 7 * 24 * HOUR,
   uploadKept: 24 * HOUR,
   codeContexts: 32,

@@ -9,6 +9,7 @@ export interface Start {
   command?: string
   ready: string
   user: string
+  workdir: string
 }
 
 export interface TemplateSpec extends Makeup {

@@ -56,8 +56,16 @@ test('the start command is in the snapshot, and runs anew in a sandbox of anothe
   const started = await bench.output('project', read)
   expect(await bench.output('project', read)).toBe(started)
 
-  const { body } = await server.api('POST', '/sandboxes', { templateID: 'project', memoryMB: 768 })
-  const larger = await Sandbox.connect(body.sandboxID, server.client)
+  const create = () =>
+    fetch(`${server.url}/sandboxes`, {
+      method: 'POST',
+      headers: { 'x-api-key': server.key, 'idempotency-key': 'larger' },
+      body: JSON.stringify({ templateID: 'project', memoryMB: 768 }),
+    }).then((response) => response.json())
+  const { sandboxID } = await create()
+  await Sandbox.pause(sandboxID, server.client)
+  expect(await create()).toMatchObject({ sandboxID })
+  const larger = await Sandbox.connect(sandboxID, server.client)
   const own = (await larger.commands.run(read)).stdout.trim()
   expect([own.length, own === started, (await larger.getInfo()).memoryMB]).toEqual([36, false, 768])
   await larger.kill()

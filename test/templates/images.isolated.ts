@@ -52,6 +52,20 @@ test('a busybox image, with no libc, bash or accounts, serves commands and a sta
   )
 })
 
+test('users come by number or variable, and a pattern with one match is copied as a file', async () => {
+  registry.add('busybox', [busybox])
+  bench.write('target/app-1.jar', 'jar')
+  const dockerfile = `FROM ${image('busybox')}
+ARG OWNER=app
+USER $OWNER:$OWNER
+COPY --chown=$OWNER:$OWNER target/*.jar /srv/app.jar
+USER 4242
+WORKDIR /work`
+  await bench.build(bench.template().fromDockerfile(dockerfile), 'users')
+  const facts = 'id -u; stat -c "%U %F" /srv/app.jar; stat -c %u .'
+  expect(await bench.output('users', facts)).toBe('4242\napp regular file\n4242')
+})
+
 test('an image is built from an archive that was uploaded', async () => {
   registry.add('saved', [busybox, layerOf([{ name: 'from', content: 'an archive' }])])
   const upload = { method: 'PUT', headers: { 'x-api-key': server.key }, body: registry.archive('saved') }

@@ -11,7 +11,7 @@ const pieces = (...words: string[]) => fc.array(fc.constantFrom(...words), { max
 
 test('variables expand as they do in bash', () => {
   const env = { A: 'one $B', B: '' }
-  const braced = ['A', 'B:-x y', 'A:+z', 'C:+z'].map((inner) => `\${${inner}}`)
+  const braced = ['A', 'B:-x y', 'A:+z', 'C:+z', 'A:+:$A', 'C:-$A'].map((inner) => `\${${inner}}`)
   const texts = fc.sample(pieces('$A', ...braced, '\\$', 'B', '/', ' '), {
     seed: 1,
     numRuns: 300,

@@ -162,6 +162,7 @@ async function templateBuilds({ schema }: Kysely<unknown>): Promise<void> {
     .addColumn('failure_json', 'text')
     .addColumn('owner', 'text')
     .addColumn('sandbox', 'text')
+    .addColumn('kept_from', 'bigint', required)
     .addColumn('created_at', 'bigint', required)
     .execute()
   await schema

@@ -91,6 +91,8 @@ export interface Schema {
     /** The replica that runs it, and the sandbox that it runs in. */
     owner: string | null
     sandbox: string | null
+    /** With no tag, it is kept for a time from when it began or last had one. */
+    kept_from: number
     created_at: number
   }
   build_logs: { build: string; number: number; entry_json: string }

@@ -12,8 +12,6 @@ import { Name, Size, VariableName, withoutNul } from './requests.ts'
 const text = withoutNul.min(1)
 const orUnset = <T extends z.ZodType<string, string>>(schema: T) =>
   z.union([z.literal('').transform(() => undefined), schema]).optional()
-const Account = z.string().regex(/^[A-Za-z_][\w.-]{0,31}$/, 'is not the name of a user')
-const Owner = z.string().regex(/^\w[\w.-]*(:\w[\w.-]*)?$/, 'is not USER or USER:GROUP')
 const Source = text.refine((path) => !/^\.\.(\/|$)/.test(posix.normalize(path)), "is outside the build's files")
 
 export const FilesHash = z.string().regex(/^\w{1,128}$/)
@@ -55,13 +53,13 @@ const Pairs = z
 
 const BuildStep = z
   .discriminatedUnion('type', [
-    step('RUN', z.tuple([withoutNul, orUnset(Account)])),
-    step('COPY', z.tuple([Source, text, orUnset(Owner), orUnset(z.string().regex(/^[0-7]{1,4}$/))])).extend({
+    step('RUN', z.tuple([withoutNul, orUnset(text)])),
+    step('COPY', z.tuple([Source, text, orUnset(text), orUnset(z.string().regex(/^[0-7]{1,4}$/))])).extend({
       filesHash: FilesHash,
     }),
     step('ENV', Pairs),
     step('WORKDIR', z.tuple([text])),
-    step('USER', z.tuple([Account, z.enum(['true', 'false']).optional()])),
+    step('USER', z.tuple([text, z.enum(['true', 'false']).optional()])),
   ])
   .transform((step): Step => {
     const { force } = step
