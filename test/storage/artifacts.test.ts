@@ -65,7 +65,7 @@ test('launches that need one artifact fetch it once, and it stays past the bound
 
   const restarted = bucket.worker(new LocalCache(cache.folder, KiB))
   await restarted.adopt(new Map([['two', pinning(digest)]]))
-  expect(hashed(filesIn(restarted.copies.folder(digest, 'image')))).toEqual(hashed(files))
+  expect(hashed(filesIn(restarted.local.folder(digest, 'image')))).toEqual(hashed(files))
   await restarted.release('two')
   expect(namesIn(cache)).toEqual([])
 })
@@ -78,7 +78,7 @@ test('a damaged copy of an artifact is fetched again', async () => {
   for (const guest of ['one', 'two']) await worker.obtain(guest, pinning(digest))
   expect(bucket.fetches()).toBe(1)
 
-  const folder = worker.copies.folder(digest, 'image')
+  const folder = worker.local.folder(digest, 'image')
   for (const name of ['program', 'stray']) writeFileSync(join(folder, name), 'damaged')
   await worker.obtain('three', pinning(digest))
   expect(hashed(filesIn(folder))).toEqual(hashed(files))
