@@ -55,6 +55,6 @@ export function lifecycle({ server, create }: Rig) {
     draws.push(...(await Promise.all(copies.map(draw))))
     expect(new Set(draws.flat()).size).toBe(6 * draws.length)
     expect(await inEachLanguage(restored, 'variables')).toEqual(Array(3).fill('later,unset'))
-    for (const sandbox of [other, ...local]) await sandbox.kill()
+    for (const sandbox of [other, ...copies]) await sandbox.kill()
   })
 }

@@ -100,11 +100,13 @@ describe('even from inside the data folder', () => {
 describe('verifiers cannot sign', () => {
   const SIGNING =
     /createPrivateKey|generateKeyPair\w*\("ed25519|\bcreateSign\b|subtle\.(sign|importKey)|tokenSecret|master-key/
+  /** A worker signs its requests to S3, with a key for HMAC alone. */
+  const HMAC = /subtle\.(sign\("HMAC"|importKey\("raw",[^,]*,\{name:"HMAC")/g
 
   test('of the bundled programs, only the control process contains a signer', async () => {
     const signers: string[] = []
-    for (const name of ['control', 'worker', 'bridge', 'agent', 'sudo'])
-      if (SIGNING.test(await bundle(name))) signers.push(name)
+    for (const name of ['control', 'worker', 'bridge', 'agent', 'sudo', 'interpreter'])
+      if (SIGNING.test((await bundle(name)).replace(HMAC, ''))) signers.push(name)
     expect(signers).toEqual(['control'])
   })
 
