@@ -139,7 +139,13 @@ test('a worker that is leaving outlasts replicas that die, for as long as its sa
       throw new BerthError('no_answer', 'the replica died')
     }
     const lease = { control: async () => ({ leave: dies }) }
-    return leave({ boot: 1, manager, lease, clock: { uptime: () => now, after: (_, run) => queueMicrotask(run) } })
+    return leave({
+      boot: 1,
+      patience: MINUTE / 2,
+      manager,
+      lease,
+      clock: { uptime: () => now, after: (_, run) => queueMicrotask(run) },
+    })
   }
   await expect(leaveWith(1)).resolves.toBeUndefined()
   await expect(leaveWith(0)).rejects.toThrow('the replica died')
