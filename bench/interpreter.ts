@@ -57,7 +57,7 @@ async function measure(): Promise<Row[]> {
       summarize('create a code interpreter, and run `1+1`', 'ms', starts),
       summarize('`runCode("1+1")`', 'ms', through),
       summarize('the same, straight to the kernel from inside', 'ms', direct),
-      summarize('the first over the second', 'times', ratios),
+      summarize('`runCode` over the direct call', 'times', ratios),
     ]
   } finally {
     await close()
