@@ -4,7 +4,7 @@ import { dirname, join, relative, resolve } from 'node:path'
 /** A folder imports only from those before it. */
 const LAYERS = [
   ...['common', 'identity', 'wire', 'linux', 'channels', 'storage', 'guest', 'bridge', 'runtimes', 'images'],
-  ...['worker', 'control', 'routing', 'builds', 'edge', 'cli', 'main'],
+  ...['worker', 'control', 'routing', 'builds', 'edge', 'client', 'mcp', 'cli', 'main'],
 ]
 /** These run as different processes, and meet only through the layers below them. */
 const STRANGERS = ['guest', 'bridge', 'worker', 'control']
@@ -19,7 +19,7 @@ function importsOf(root: string, file: string): string[] {
   const found = readFileSync(join(root, file), 'utf8').matchAll(IMPORT)
   // Bun finds a TypeScript file without its extension, or under that of JavaScript.
   const fileNamed = (name: string) => relative(root, resolve(root, dirname(file), name)).replace(/(\.[jt]s)?$/, '.ts')
-  return [...found].map(([, name = '']) => (name.startsWith('.') ? fileNamed(name) : name))
+  return [...found].map(([, name = '']) => (/^\.(?!.*\.json$)/.test(name) ? fileNamed(name) : name))
 }
 
 function breach(file: string, imported: string): string | undefined {

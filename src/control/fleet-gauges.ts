@@ -1,16 +1,16 @@
 import type { Meter } from '../common/meter.ts'
 import type { Fleet, Worker } from './fleet.ts'
 
-const STATES = ['ready', 'draining', 'unreachable'] as const
+export const workerStates = ['ready', 'draining', 'unreachable'] as const
 
-export const stateOf = (fleet: Fleet, worker: Worker): (typeof STATES)[number] =>
+export const stateOf = (fleet: Fleet, worker: Worker): (typeof workerStates)[number] =>
   !fleet.isLive(worker) ? 'unreachable' : worker.draining ? 'draining' : 'ready'
 
 /** These are read from the database, so every replica reports the whole cluster. */
 export function measureFleet(fleet: Fleet, meter: Meter): void {
   meter.gauge('workers', async () => {
     const byState = Map.groupBy(await fleet.list(), (worker) => stateOf(fleet, worker))
-    return STATES.map((state) => [{ state }, byState.get(state)?.length ?? 0])
+    return workerStates.map((state) => [{ state }, byState.get(state)?.length ?? 0])
   })
   meter.gauge('slots', async () => {
     let [used, free] = [0, 0]

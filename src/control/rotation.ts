@@ -11,7 +11,8 @@ export interface Holders {
   replicas: number
 }
 
-export const stageOf = ({ next, keys }: Secrets) => (next ? 'publishing' : keys.length > 1 ? 'retiring' : 'settled')
+export const stageOf = ({ next, keys }: Secrets): 'publishing' | 'retiring' | 'settled' =>
+  next ? 'publishing' : keys.length > 1 ? 'retiring' : 'settled'
 
 export function begun(secrets: Secrets, next: SigningKey): Secrets {
   if (stageOf(secrets) !== 'settled') throw new BerthError('wrong_state', 'a rotation is already under way')

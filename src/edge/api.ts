@@ -5,7 +5,7 @@ import type { z } from 'zod'
 import { BerthError } from '../common/errors.ts'
 import { KiB, limits } from '../common/limits.ts'
 import { parse, parseJson } from '../common/parse.ts'
-import type { ApiKey } from '../control/api-keys.ts'
+import { type ApiKey, requireScope } from '../control/api-keys.ts'
 import type { ControlPlane } from '../control/control-plane.ts'
 import { notFound } from '../control/lifecycle/ledger.ts'
 import { findSandbox, type Sandbox } from '../control/store/sandboxes.ts'
@@ -18,8 +18,12 @@ export type ApiEnv = { Bindings: HttpBindings; Variables: { key: ApiKey } }
 export type ApiContext = Context<ApiEnv>
 
 /** Counts the request against its tenant's rate. Operators are spared, so that they can always lift one. */
-export async function authenticated(request: IncomingMessage, { apiKeys, rates }: ControlPlane): Promise<ApiKey> {
-  const key = await apiKeys.authenticate(request.headers['x-api-key']?.toString())
+export async function authenticated(
+  request: IncomingMessage,
+  { apiKeys, rates }: ControlPlane,
+  secret = request.headers['x-api-key']?.toString(),
+): Promise<ApiKey> {
+  const key = await apiKeys.authenticate(secret)
   Object.assign(noteOn(request), { tenant: key.tenant, keyId: key.id })
   if (!key.scopes.includes('operator')) rates.take(key.tenant)
   return key
@@ -34,7 +38,7 @@ export async function bodyOf<T>(c: ApiContext, schema: z.ZodType<T>): Promise<T>
 export const queryOf = <T>(c: ApiContext, schema: z.ZodType<T>): T => parse(schema, c.req.query(), 'query')
 
 /** Another tenant's sandbox looks absent. */
-export async function tenantsSandbox(
+async function tenantsSandbox(
   { db }: ControlPlane,
   tenant: string,
   id: string,
@@ -50,6 +54,15 @@ export async function ownSandbox(c: ApiContext, control: ControlPlane, options?:
   const sandbox = await tenantsSandbox(control, c.var.key.tenant, c.req.param('id') ?? '', options)
   noteOn(c.env.incoming).sandbox = sandbox.id
   return sandbox
+}
+
+/** For an upgraded connection: the sandbox's owner, as a caller of operations. */
+export async function callerFor(request: IncomingMessage, control: ControlPlane, id: string, secret?: string) {
+  const key = await authenticated(request, control, secret)
+  requireScope(key, ['sandboxes'])
+  const sandbox = (await tenantsSandbox(control, key.tenant, id)).id
+  const { requestId } = Object.assign(noteOn(request), { sandbox })
+  return { sandbox, token: await control.authority.issueToken(sandbox, key.id), requestId }
 }
 
 export const notBuilt = (feature: string) => new BerthError('unimplemented', `Berth does not support ${feature}`)

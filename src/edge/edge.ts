@@ -13,6 +13,7 @@ import type { ControlPlane } from '../control/control-plane.ts'
 import { measureFleet } from '../control/fleet-gauges.ts'
 import type { Keyring } from '../control/keyring.ts'
 import type { Router } from '../routing/router.ts'
+import { openProcessSocket, PROCESS_PATH } from './berth/process-socket.ts'
 import { Envd } from './e2b/envd/envd.ts'
 import { createHttpServer, malformed } from './http-server.ts'
 import { PortProxy } from './ports/port-proxy.ts'
@@ -84,9 +85,10 @@ export function createEdge(parts: EdgeParts, tls: KeyPair | undefined) {
     try {
       takeOver(client, early)
       const target = targetOf(request)
-      await (target.to === 'port'
-        ? ports.upgrade(request, client, target)
-        : openTunnel(request, client, control, router))
+      const [, sandbox] = PROCESS_PATH.exec(request.url ?? '') ?? []
+      if (target.to === 'port') await ports.upgrade(request, client, target)
+      else if (sandbox) openProcessSocket(request, client, sandbox, parts)
+      else await openTunnel(request, client, control, router)
       answered(101)
     } catch (cause) {
       const error = reported(cause, request, log)

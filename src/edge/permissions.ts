@@ -19,7 +19,6 @@ export function needs(...anyOf: KeyScope[]): MiddlewareHandler<ApiEnv> {
 export const anyKey = needs(...keyScopes)
 export const readers = needs('read', 'sandboxes')
 export const owners = needs('sandboxes')
-export const operatorsOnly = needs('operator')
 
 /** The last middleware before the routes. One that has forgotten to name a scope serves nobody. */
 export const denyByDefault: MiddlewareHandler<ApiEnv> = (c, next) => {

@@ -33,9 +33,9 @@ const routes = [
 
 /** Who may call a route, by docs/api.md. */
 function allowed(method: string, path: string): readonly KeyScope[] | 'anyone' {
-  if (/^(\/berth\/v1)?\/health$|^\/volumecontent|^\/berth\/v1\/uploads/.test(path)) return 'anyone'
+  if (/^(\/berth\/v1)?\/health$|^\/volumecontent|^\/berth\/v1\/(uploads|openapi)/.test(path)) return 'anyone'
   if (/^\/berth\/v1\/(archives|build-cache)|^\/templates\/ID\/files/.test(path)) return ['sandboxes']
-  if (method === 'ALL' || path === '/berth/v1/tenant') return keyScopes
+  if (method === 'ALL' || /^\/berth\/v1\/(tenant|key)$/.test(path)) return keyScopes
   if (/^\/berth\/v1\/(workers\/ID\/)?metrics$/.test(path)) return ['metrics', 'operator']
   if (/^\/berth\/v1\/(?!sandboxes)/.test(path)) return ['operator']
   const scope = path.startsWith('/secrets') ? 'secrets' : 'sandboxes'

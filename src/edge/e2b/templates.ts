@@ -2,24 +2,13 @@ import { Hono } from 'hono'
 import { readLog } from '../../builds/build-log.ts'
 import type { Builds } from '../../builds/builds.ts'
 import { sized } from '../../builds/creation.ts'
-import { ARCHIVE } from '../../builds/pipeline.ts'
 import { parse } from '../../common/parse.ts'
 import type { ControlPlane } from '../../control/control-plane.ts'
 import { BASE_TEMPLATE, type Entry, splitReference, templateNotFound } from '../../control/templates.ts'
 import { type ApiContext, type ApiEnv, bodyOf, queryOf } from '../api.ts'
 import { owners, readers } from '../permissions.ts'
-import { bodyChunks } from '../request-body.ts'
-import { Name } from './requests.ts'
 import * as requests from './template-requests.ts'
 import { ENVD_VERSION } from './views.ts'
-
-export const UPLOAD_PATH = '/berth/v1/uploads'
-
-export async function receiveUpload(c: ApiContext, { uploads }: Builds, tenant: string, name: string) {
-  const announced = Number(c.req.header('content-length') ?? 0)
-  const { size, digest } = await uploads.put(tenant, name, bodyChunks(c.env.incoming), announced)
-  return c.json({ size, sha256: digest })
-}
 
 /** E2B's routes for templates. `origin` is where clients reach this server. */
 export function templatesApi(control: ControlPlane, builds: Builds, origin: () => string) {
@@ -90,16 +79,9 @@ export function templatesApi(control: ControlPlane, builds: Builds, origin: () =
       const hash = parse(requests.FilesHash, c.req.param('hash'), 'hash')
       const present = Boolean(await builds.uploads.find(c.var.key.tenant, hash))
       return c.json(
-        { present, url: `${origin()}${UPLOAD_PATH}/${hash}?permit=${builds.uploads.permit(c.var.key, hash)}` },
+        { present, url: `${origin()}/berth/v1/uploads/${hash}?permit=${builds.uploads.permit(c.var.key, hash)}` },
         201,
       )
-    })
-    .put('/berth/v1/archives/:name', owners, (c) =>
-      receiveUpload(c, builds, c.var.key.tenant, ARCHIVE + parse(Name, c.req.param('name'), 'name')),
-    )
-    .delete('/berth/v1/build-cache', owners, async (c) => {
-      await builds.clearCache(c.var.key.tenant)
-      return c.body(null, 204)
     })
     .post('/v2/templates/:id/builds/:build', owners, async (c) => {
       await builds.start(c.var.key, await buildOf(c), await bodyOf(c, requests.StartBuild))

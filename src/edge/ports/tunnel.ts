@@ -4,10 +4,9 @@ import { switchingTo } from '../../channels/http-forward.ts'
 import { splice } from '../../channels/splice.ts'
 import { BerthError } from '../../common/errors.ts'
 import { REQUEST_ID_HEADER } from '../../common/request-id.ts'
-import { requireScope } from '../../control/api-keys.ts'
 import type { ControlPlane } from '../../control/control-plane.ts'
 import type { Router } from '../../routing/router.ts'
-import { authenticated, tenantsSandbox } from '../api.ts'
+import { callerFor } from '../api.ts'
 import { noteOn } from '../request-log.ts'
 import { parsePort } from '../targets.ts'
 import { PortSocket } from './port-socket.ts'
@@ -20,19 +19,14 @@ export async function openTunnel(request: IncomingMessage, client: Duplex, contr
   if (!id || !port || request.headers.upgrade?.toLowerCase() !== 'tcp') {
     throw new BerthError(
       'invalid_argument',
-      'the only upgrade here is to tcp, at /berth/v1/sandboxes/{id}/ports/{port}/tunnel',
+      'the upgrades here are to tcp at /berth/v1/sandboxes/{id}/ports/{port}/tunnel, and to websocket at .../{id}/process',
     )
   }
-  const note = Object.assign(noteOn(request), { route: 'tunnel' })
-  const key = await authenticated(request, control)
-  requireScope(key, ['sandboxes'])
-  const sandbox = await tenantsSandbox(control, key.tenant, id)
-  note.sandbox = sandbox.id
-  const { requestId } = note
-  const caller = { sandbox: sandbox.id, token: await control.authority.issueToken(sandbox.id, key.id), requestId }
+  noteOn(request).route = 'tunnel'
+  const caller = await callerFor(request, control, id)
   const socket = new PortSocket(router.open(caller, 'joinPort', { port: parsePort(port), protocol: 'tcp' }))
   socket.on('error', () => {})
   await socket.connected
-  client.write(switchingTo('tcp', [[REQUEST_ID_HEADER, requestId]]))
+  client.write(switchingTo('tcp', [[REQUEST_ID_HEADER, caller.requestId]]))
   splice(client, socket)
 }

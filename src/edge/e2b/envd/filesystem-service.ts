@@ -24,7 +24,7 @@ const [EARLIEST, LATEST] = [Date.parse('0001-01-01T00:00:00Z'), Date.parse('9999
 const permissionsOf = (mode: number) =>
   (typeLetters[mode & S_IFMT] ?? '-') + 'rwxrwxrwx'.replace(/./g, (letter, at) => (mode & (0o400 >> at) ? letter : '-'))
 
-function entryView(entry: Entry) {
+export function entryView(entry: Entry) {
   const isSymlink = entry.target !== undefined
   return {
     name: basename(entry.path) || '/',
