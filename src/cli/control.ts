@@ -1,7 +1,7 @@
 import { BerthError } from '../common/errors.ts'
 import { MINUTE, SECOND } from '../common/limits.ts'
 import { type ControlSetup, controlSecrets, startControlChild } from './control-child.ts'
-import { API_KEY } from './data-folder.ts'
+import { API_KEY } from './env-file.ts'
 import { databaseUrl, secret, variable } from './secrets.ts'
 import { say, stopSignal } from './shared.ts'
 

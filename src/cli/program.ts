@@ -1,28 +1,16 @@
 import { hostname } from 'node:os'
-import { resolve } from 'node:path'
-import { Argument, Command, InvalidArgumentError, Option } from 'commander'
+import { Argument, Command, Option } from 'commander'
 import { parseRange } from '../common/address-ranges.ts'
 import { WorkerId } from '../identity/execution.ts'
 import { runControl } from './control.ts'
-import { DEFAULT_DATA_FOLDER } from './data-folder.ts'
 import { doctor } from './doctor.ts'
+import { DEFAULT_DATA_FOLDER } from './env-file.ts'
 import { LOG_LEVELS } from './logger.ts'
 import { runRemoteWorker } from './remote-worker.ts'
 import { DEFAULT_BOOT_SECONDS, DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
 import { up } from './up.ts'
+import { between, matching, origin, path, repeatable } from './values.ts'
 import { MAX_SLOTS } from './worker-child.ts'
-
-const between = (least: number, most: number) => (text: string) => {
-  if (!/^\d+$/.test(text) || Number(text) < least || Number(text) > most) {
-    throw new InvalidArgumentError(`It must be a whole number from ${least} to ${most}.`)
-  }
-  return Number(text)
-}
-
-const matching = (isValid: (text: string) => boolean, advice: string) => (text: string) => {
-  if (!isValid(text)) throw new InvalidArgumentError(advice)
-  return text
-}
 
 const address = matching(
   (text) => /^[\w.:[\]-]+:\d+$/.test(text) && URL.canParse(`tls://${text}`),
@@ -34,10 +22,6 @@ const reachable = matching(
 )
 const serviceAccount = matching((text) => /^[a-z0-9-]+:[a-z0-9.-]+$/.test(text), 'It must be NAMESPACE:NAME.')
 const host = (text: string) => text.replace(/^\[(.*)\]$/, '$1')
-const origin = matching(
-  (text) => /^https?:\/\/[\w.:[\]-]+\/?$/.test(text) && URL.canParse(text),
-  'It must be like https://berth.example.com.',
-)
 const workerName = matching(
   (text) => WorkerId.safeParse(text).success && text !== 'control',
   'Use lower-case letters, digits and hyphens.',
@@ -56,16 +40,6 @@ const proxyUrl = matching(
   (text) => /^(http:\/\/.|socks5:\/\/.+:\d+$)/.test(text) && URL.canParse(text),
   'It must be like http://HOST:PORT or socks5://HOST:PORT.',
 )
-const repeatable =
-  (one: (text: string) => string) =>
-  (text: string, earlier: string[] = []) => [...earlier, one(text)]
-
-/** npm runs scripts in the checkout, but a relative path means one from where the user stood. */
-function path(text: string): string {
-  if (!text) throw new InvalidArgumentError('It must be a path.')
-  const isMovedByNpm = process.env.npm_package_json === resolve('package.json')
-  return resolve((isMovedByNpm && process.env.INIT_CWD) || '', text)
-}
 
 const dataDir = () =>
   new Option('--data-dir <folder>', 'where everything is stored').default(DEFAULT_DATA_FOLDER).argParser(path)
