@@ -20,6 +20,8 @@ test('a gzip body that turns out broken after its upload was refused harms nothi
   for (let tries = 0; tries < 200; tries++) {
     const request = { method: 'POST', headers: { ...headers, 'content-encoding': 'gzip' }, body }
     expect((await fetch(`${server.url}/files?path=/tmp`, request)).status).toBe(400)
+    // The edge refuses these faster than the agent can discard them, and would end by shedding load.
+    await sandbox.files.exists('/tmp')
   }
   expect(server.pidOf('control')).toBe(control)
 })
