@@ -39,11 +39,13 @@ export function importViolations(root: string): string[] {
       return why ? `${file} imports ${imported}: ${why}` : []
     }),
   )
-  for (const program of VERIFIERS) {
+  const keepOut = (program: string, layer: string, why: string) => {
     const reached = new Set([`main/${program}.ts`])
     for (const file of reached) for (const imported of graph.get(file) ?? []) reached.add(imported)
-    const forbidden = [...reached].find((file) => layerOf(file) === 'control')
-    if (forbidden) violations.push(`main/${program}.ts reaches ${forbidden}: verifiers must not be able to sign`)
+    const forbidden = [...reached].find((file) => layerOf(file) === layer)
+    if (forbidden) violations.push(`main/${program}.ts reaches ${forbidden}: ${why}`)
   }
+  for (const program of VERIFIERS) keepOut(program, 'control', 'verifiers must not be able to sign')
+  keepOut('control', 'mcp', 'the MCP SDK stays out of the process that signs')
   return violations
 }

@@ -2,8 +2,6 @@ import { shellQuote } from '../common/shell.ts'
 import { guestCommand, INTERPRETER_PORT } from '../wire/guest-layout.ts'
 import type { Recipe } from './recipe.ts'
 
-export const CODE_INTERPRETER = 'code-interpreter-v1'
-
 /** ipykernel, pandas, matplotlib and openpyxl, with all that they need under the base template's Python. */
 export const PYTHON_PACKAGES = `
   asttokens==3.0.2 comm==0.2.3 contourpy==1.4.0 cycler==0.12.1 debugpy==1.8.23 et-xmlfile==2.0.0 executing==2.3.0

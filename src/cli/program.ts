@@ -6,6 +6,7 @@ import { runControl } from './control.ts'
 import { doctor } from './doctor.ts'
 import { DEFAULT_DATA_FOLDER } from './env-file.ts'
 import { LOG_LEVELS } from './logger.ts'
+import { mcpCommand } from './mcp.ts'
 import { runRemoteWorker } from './remote-worker.ts'
 import { DEFAULT_BOOT_SECONDS, DEFAULT_CACHE_FOLDER } from './setup/provision.ts'
 import { up } from './up.ts'
@@ -171,3 +172,5 @@ withWorkerSetup(program.command('worker').description('run a worker that joins o
   .addOption(statusListen())
   .addHelpText('after', '\nIt needs BERTH_JOIN_TOKEN, unless it is a pod.')
   .action(runRemoteWorker)
+
+program.addCommand(mcpCommand())

@@ -1,5 +1,7 @@
 import { BerthError, type ErrorCode, errorCodes, messageOf } from '../common/errors.ts'
+import { limits } from '../common/limits.ts'
 import type { Answer, Part, RouteName } from '../edge/berth/routes.ts'
+import { partOfBody } from './body.ts'
 import type { E2bRoutes } from './e2b-routes.ts'
 
 // This folder runs in browsers too. From the server's folders it takes types alone.
@@ -22,7 +24,8 @@ export function queryString(query: unknown): string {
 
 /** Berth's routes name the reason. A sandbox's calls give only a status. */
 async function failureOf(response: Response): Promise<BerthError> {
-  const { reason, message } = Object(await response.json().catch(() => undefined))
+  const body = partOfBody(response, limits.headers).then((bytes) => JSON.parse(new TextDecoder().decode(bytes)))
+  const { reason, message } = Object(await body.catch(() => undefined))
   const codes = Object.keys(errorCodes) as ErrorCode[]
   const code = codes.find((code) => code === reason) ?? codes.find((code) => errorCodes[code].http === response.status)
   if (code && typeof message === 'string') return new BerthError(code, message)

@@ -35,7 +35,8 @@ export const guestCommand = (program: (typeof GUEST_PROGRAMS)[number]) => [
   `${guestPaths.agent}/${program}.js`,
 ]
 
-/** Where E2B's clients look for the code interpreter. */
+/** Where E2B's clients look for the code interpreter: its template, and its port. */
+export const CODE_INTERPRETER = 'code-interpreter-v1'
 export const INTERPRETER_PORT = 49_999
 
 /** Where `update-ca-certificates` finds the installation's CA, and the bundle that it makes. */
