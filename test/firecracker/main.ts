@@ -8,6 +8,7 @@ import { DEFAULT_BOOT_SECONDS, DEFAULT_CACHE_FOLDER, provision } from '../../src
 import { checkMachine, meet, tool } from '../../src/cli/setup/requirements.ts'
 import { messageOf } from '../../src/common/errors.ts'
 import { emulate } from '../emulated/machine.ts'
+import { cacheRootLayer } from '../templates/images.ts'
 
 // Runs the suites named, or all, against the real Firecracker: here if a guest boots here, or else under emulation.
 
@@ -17,6 +18,7 @@ const SUITES = {
   bridge: `${TEST} ./test/firecracker/bridge.firecracker.ts`,
   probe: `${TEST} ./test/firecracker/probe.firecracker.ts`,
   crossing: `${TEST} ./test/firecracker/crossing.firecracker.ts`,
+  templates: `${TEST} ./test/firecracker/templates.firecracker.ts`,
   protocol: `${TEST} ./test/protocol/{sudo,terminals,watches,commands,files}.test.ts`,
   limits: `${TEST} ./test/containment/resource-limits.test.ts`,
   // Emulated gVisor is too slow at starting processes for the shell's bomb, which `npm test` runs.
@@ -51,15 +53,16 @@ try {
     const bin = join(data.root, 'bin')
     mkdirSync(bin)
     for (const name of ['firecracker', 'jailer']) copyFileSync(programs[name], join(bin, name))
-    let kernel: string
+    const artifacts = [builds.bun, builds.image, builds.runtime]
     {
       using cache = await BuildCache.open(cacheDir, console.log)
-      kernel = (await buildFirecracker(cache, programs, builds.agent, options, console.log)).kernel
+      const { kernel } = await buildFirecracker(cache, programs, builds.agent, options, console.log)
+      artifacts.push(kernel, await cacheRootLayer(cache, 'busybox'))
     }
     process.exitCode = await emulate({
       script: script('BERTH_FIRECRACKER=/job/bin BERTH_BOOT_SECONDS=600'),
       cacheDir,
-      artifacts: [builds.bun, builds.image, builds.runtime, kernel],
+      artifacts,
       folders: { bin },
     })
   }

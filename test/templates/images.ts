@@ -18,13 +18,16 @@ const ROOTS = {
 }
 
 /** A root file system as a compressed layer. It is made once, which needs Debian's packages. */
-export async function rootLayer(name: keyof typeof ROOTS): Promise<Buffer> {
-  using cache = await BuildCache.open(process.env.BERTH_CACHE_DIR ?? DEFAULT_CACHE_FOLDER, console.log)
-  const digest = await cache.get(['test layer', DEBIAN_SUITE, name], async (folder, root) => {
+export function cacheRootLayer(cache: BuildCache, name: keyof typeof ROOTS): Promise<string> {
+  return cache.get(['test layer', DEBIAN_SUITE, name], async (folder, root) => {
     await ROOTS[name](root)
     await run(['tar', '-czf', join(folder, 'layer.tgz'), '--exclude=./dev/*', '-C', root, '.'])
   })
-  return readFileSync(join(cache.artifacts.folder(digest, 'layer'), 'layer.tgz'))
+}
+
+export async function rootLayer(name: keyof typeof ROOTS): Promise<Buffer> {
+  using cache = await BuildCache.open(process.env.BERTH_CACHE_DIR ?? DEFAULT_CACHE_FOLDER, console.log)
+  return readFileSync(join(cache.artifacts.folder(await cacheRootLayer(cache, name), 'layer'), 'layer.tgz'))
 }
 
 interface Member {
@@ -114,4 +117,10 @@ export class Registry {
     this.blobs.set(digestOf(bytes), bytes)
     return { mediaType, digest: digestOf(bytes), size: bytes.length }
   }
+}
+
+export function imageArchive(layers: Buffer[]): Buffer {
+  const registry = new Registry()
+  registry.add('a', layers)
+  return registry.archive('a')
 }

@@ -17,6 +17,11 @@ export class Workbench {
     writeFileSync(join(this.folder, path), content, { mode })
   }
 
+  /** For `fromImage('archive:NAME')`. */
+  upload(name: string, body: Buffer, key = this.server.key): Promise<Response> {
+    return fetch(`${this.server.url}/berth/v1/archives/${name}`, { method: 'PUT', headers: { 'x-api-key': key }, body })
+  }
+
   template() {
     return Template({ fileContextPath: this.folder })
   }
