@@ -29,8 +29,9 @@ export async function* interpreter(): AsyncGenerator<Row> {
 }
 
 async function measure(): Promise<Row[]> {
-  const { create, close } = await startInterpreterLab()
+  const { create, prepare, close } = await startInterpreterLab()
   try {
+    await prepare()
     const starts = await repeat(RUNS, async () => {
       const start = performance.now()
       const sandbox = await create()

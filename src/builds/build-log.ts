@@ -75,3 +75,10 @@ export async function readLog(db: Database, build: string, offset: number, limit
     .where('number', '>=', offset)
   return (await query.orderBy('number').limit(limit).execute()).map(({ entry_json }) => JSON.parse(entry_json))
 }
+
+/** That of its last line. */
+export async function currentStep(db: Database, build: string): Promise<LogEntry['step']> {
+  const query = db.selectFrom('build_logs').select('entry_json').where('build', '=', build)
+  const last = await query.orderBy('number', 'desc').limit(1).executeTakeFirst()
+  return last ? JSON.parse(last.entry_json).step : 'base'
+}

@@ -1,3 +1,4 @@
+import type { ExpressionOrFactory, SqlBool } from 'kysely'
 import { BerthError } from '../common/errors.ts'
 import { limits } from '../common/limits.ts'
 import type { Database, Schema } from '../control/store/schema.ts'
@@ -10,12 +11,26 @@ import type { BuildParts } from './parts.ts'
 export interface Terms {
   tags: string[]
   resources: Resources
+  /** For a build of one of Berth's own recipes: a digest of all that goes into it. */
+  edition?: string
 }
 
 export interface Failure {
   message: string
   step: string
 }
+
+export interface Build extends Terms {
+  id: string
+  template: string
+  status: Schema['builds']['status']
+  /** The template's bare name means this one. */
+  isDefault: boolean
+  failure: Failure | null
+  createdAt: number
+}
+
+export const startedBefore = (id: string) => new BerthError('already_exists', `build ${id} has been started before`)
 
 /** Tenants' templates, with their builds and tags. */
 export class Catalogue {
@@ -26,7 +41,7 @@ export class Catalogue {
   }
 
   /** A build that waits for its recipe. The template is made if it is new. */
-  async register(tenant: string, name: string, terms: Terms): Promise<{ template: string; build: string }> {
+  async register(tenant: string, name: string, terms: Terms): Promise<Build> {
     const template = (await this.parts.control.templates.entry(tenant, name)) ?? (await this.#add(tenant, name))
     if (template.kind !== 'named') {
       const whose = template.isPublic ? "one of the server's templates" : 'one of your snapshots'
@@ -37,7 +52,7 @@ export class Catalogue {
       .insertInto('builds')
       .values({ ...row, status: 'waiting', kept_from: this.#now(), created_at: this.#now() })
       .execute()
-    return { template: template.id, build: row.id }
+    return this.build(tenant, template.id, row.id)
   }
 
   async own(tenant: string, name: string): Promise<Entry> {
@@ -46,32 +61,39 @@ export class Catalogue {
     return entry
   }
 
-  async builds(template: string, id?: string) {
-    const query = this.db.selectFrom('builds').selectAll().where('template', '=', template)
-    const rows = await (id ? query.where('id', '=', id) : query).orderBy('created_at', 'desc').execute()
-    return rows.map(({ id, status, terms_json, failure_json, created_at }) => ({
+  /** Of these templates, the newest first. */
+  async builds(templates: string[], id?: string): Promise<Build[]> {
+    if (templates.length === 0) return []
+    const query = this.db
+      .selectFrom('builds')
+      .leftJoin('tags', (join) => join.onRef('tags.build', '=', 'builds.id').on('tags.tag', '=', DEFAULT_TAG))
+      .selectAll('builds')
+      .select('tags.tag')
+      .where('builds.template', 'in', templates)
+    const rows = await (id ? query.where('id', '=', id) : query).orderBy('builds.created_at', 'desc').execute()
+    return rows.map(({ id, template, status, tag, terms_json, failure_json, created_at }) => ({
       ...(JSON.parse(terms_json) as Terms),
       id,
       template,
       status,
-      failure: JSON.parse(failure_json ?? 'null') as Failure | null,
+      isDefault: tag !== null,
+      failure: JSON.parse(failure_json ?? 'null'),
       createdAt: created_at,
     }))
   }
 
-  async build(tenant: string, template: string, id: string) {
-    const [build] = await this.builds((await this.own(tenant, template)).id, id)
+  async build(tenant: string, template: string, id: string): Promise<Build> {
+    const [build] = await this.builds([(await this.own(tenant, template)).id], id)
     if (!build) throw new BerthError('not_found', `build ${JSON.stringify(id)} was not found`)
     return build
   }
 
   async begin(id: string, owner: string): Promise<void> {
-    if (!(await this.#advance(this.db, id, 'waiting', { status: 'building', owner })))
-      throw new BerthError('already_exists', `build ${id} has been started before`)
+    if (!(await this.#advance(this.db, id, 'waiting', { status: 'building', owner }))) throw startedBefore(id)
   }
 
   /** Its tags move to it in the same transaction. Until then they name the builds that they named. */
-  succeed(tenant: string, { id, template, tags }: Terms & { id: string; template: string }, spec: TemplateSpec) {
+  succeed(tenant: string, { id, template, tags }: Build, spec: TemplateSpec) {
     return this.db.transaction().execute(async (tx) => {
       if (!(await this.#advance(tx, id, 'building', { status: 'ready' })))
         throw new BerthError('not_found', 'the template has been deleted')
@@ -109,9 +131,19 @@ export class Catalogue {
   }
 
   /** Builds that no tag names, with their logs. */
-  async forgetOld(): Promise<void> {
-    const [cutoff, tagged] = [this.#now() - limits.buildCacheKept, this.db.selectFrom('tags').select('build')]
-    await this.db.deleteFrom('builds').where('kept_from', '<', cutoff).where('id', 'not in', tagged).execute()
+  forgetOld(): Promise<void> {
+    return this.#forget((is) => is('kept_from', '<', this.#now() - limits.buildCacheKept))
+  }
+
+  /** The same for one tenant's that succeeded, whatever their age. */
+  forgetUntagged(tenant: string): Promise<void> {
+    const own = this.db.selectFrom('templates').select('id').where('tenant', '=', tenant)
+    return this.#forget((is) => is('status', '=', 'ready').and('template', 'in', own))
+  }
+
+  async #forget(which: ExpressionOrFactory<Schema, 'builds', SqlBool>): Promise<void> {
+    const tagged = this.db.selectFrom('tags').select('build')
+    await this.db.deleteFrom('builds').where(which).where('id', 'not in', tagged).execute()
     await this.db
       .deleteFrom('templates')
       .where('kind', '=', 'build')

@@ -1,5 +1,6 @@
 import { shellQuote } from '../common/shell.ts'
 import { guestCommand, INTERPRETER_PORT } from '../wire/guest-layout.ts'
+import type { BuildSettings } from './parts.ts'
 import type { Recipe } from './recipe.ts'
 
 /** ipykernel, pandas, matplotlib and openpyxl, with all that they need under the base template's Python. */
@@ -14,7 +15,7 @@ export const PYTHON_PACKAGES = `
   .trim()
   .split(/\s+/)
 
-/** Compiles the modules that are commonly loaded, which are a small part of all. */
+/** Compiles the modules that are commonly loaded, which are a small part of all, and lists the fonts. */
 const WARM_UP = `
 import io, ipykernel.kernelapp, ipykernel.debugger, matplotlib_inline.backend_inline, pandas
 book = io.BytesIO()
@@ -30,7 +31,7 @@ function indexOptions(url: string | undefined): string[] {
 }
 
 /** How it is built. */
-export function codeInterpreter({ pipIndexUrl }: { pipIndexUrl?: string }): Recipe {
+export function codeInterpreter({ pipIndexUrl, interpreterBuild }: BuildSettings): Recipe {
   const install = [
     ...['python3', '-m', 'pip', 'install', '--no-deps', '--ignore-installed', '--only-binary=:all:', '--no-compile'],
     ...['--no-cache-dir', '--disable-pip-version-check', '--root-user-action=ignore', '--progress-bar=off'],
@@ -41,13 +42,13 @@ export function codeInterpreter({ pipIndexUrl }: { pipIndexUrl?: string }): Reci
     origin: { template: 'base' },
     steps: [
       { type: 'RUN', user: 'root', command: install.map(shellQuote).join(' ') },
-      { type: 'RUN', user: 'root', command: `python3 -c ${shellQuote(WARM_UP)}` },
-      { type: 'RUN', command: "python3 -c 'import matplotlib.font_manager'" },
+      { type: 'RUN', user: 'root', command: `HOME=~user python3 -c ${shellQuote(WARM_UP)} && chown -R user: ~user` },
     ],
     start: {
       user: 'root',
       // A server that a signal ends is started again. One that gives up fails the build.
-      command: `while ${guestCommand('interpreter').join(' ')}; status=$?; ((status > 128)); do sleep 0.1; done; exit $status`,
+      // The snapshot holds the server itself, so the comment makes another build of that another recipe.
+      command: `while ${guestCommand('interpreter').join(' ')}; status=$?; ((status > 128)); do sleep 0.1; done; exit $status # ${interpreterBuild}`,
       ready: `curl --silent --fail --noproxy '*' http://127.0.0.1:${INTERPRETER_PORT}/health`,
     },
     guardedPorts: [INTERPRETER_PORT],

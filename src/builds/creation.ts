@@ -1,11 +1,12 @@
-import { BerthError, hasCode } from '../common/errors.ts'
+import { BerthError, hasCode, messageOf } from '../common/errors.ts'
+import { limits } from '../common/limits.ts'
 import type { ApiKey } from '../control/api-keys.ts'
 import type { NewSandbox } from '../control/lifecycle/lifecycle.ts'
 import { findByIdempotencyKey, type Sandbox } from '../control/store/sandboxes.ts'
 import type { Template } from '../control/templates.ts'
 import type { Resources } from '../wire/cluster-calls.ts'
 import type { BuildParts } from './parts.ts'
-import { CommandFailed, Shell } from './shell.ts'
+import { Shell } from './shell.ts'
 
 const sizes = {
   cpus: ['CPUs', '--max-cpus'],
@@ -39,10 +40,10 @@ export async function createFrom(
   template: Template,
   request: NewSandbox,
 ): Promise<Sandbox> {
-  const { db, lifecycle, authority } = parts.control
-  const { snapshot, start } = template
+  const { db, lifecycle } = parts.control
+  const { snapshot } = template
   const isSameSize = dimensions.every((name) => request.spec.resources[name] === template.resources[name])
-  if (!start) {
+  if (template.kind === 'snapshot' || !snapshot) {
     if (snapshot?.memory && !isSameSize)
       throw new BerthError('invalid_argument', 'a snapshot with memory can be restored only at its own size')
     return lifecycle.create({ ...request, snapshot })
@@ -56,17 +57,28 @@ export async function createFrom(
   const isRepeat = request.idempotencyKey && (await findByIdempotencyKey(db, request.tenant, request.idempotencyKey))
   const sandbox = await lifecycle.create(request)
   if (isRepeat) return sandbox
-  const caller = { sandbox: sandbox.id, token: await authority.issueToken(sandbox.id, key.id) }
-  const shell = new Shell(parts, caller, () => {})
-  try {
-    await shell.script('firstStart')
-  } catch (error) {
-    if (error instanceof CommandFailed) return sandbox
-    throw error
-  }
-  await shell.start(start, template.env).catch(async (error) => {
+  await runStart(parts, key, sandbox).catch(async (error) => {
     await lifecycle.kill(sandbox.id).catch(() => {})
     throw error
   })
   return sandbox
+}
+
+/**
+ * A sandbox that has booted from a saved disk has lost what its start command ran. Its owner must still get at its
+ * files, so a command that fails or is slow only leaves a note on the timeline.
+ */
+export async function restartIfBooted(parts: BuildParts, key: ApiKey, sandbox: Sandbox): Promise<void> {
+  const { phase, snapshot } = sandbox.state
+  if (phase.name !== 'running' || !snapshot || snapshot.memory) return
+  await runStart(parts, key, sandbox, limits.readinessAtResume).catch((error) =>
+    parts.control.timeline.note(sandbox.id, 'start_failed', { message: messageOf(error) }),
+  )
+}
+
+/** At most once for each boot. */
+async function runStart(parts: BuildParts, key: ApiKey, { id, spec }: Sandbox, patience?: number): Promise<void> {
+  if (!spec.start) return
+  const shell = new Shell(parts, { sandbox: id, token: await parts.control.authority.issueToken(id, key.id) }, () => {})
+  if (await shell.script('firstStart')) await shell.start(spec.start, spec.env, patience)
 }

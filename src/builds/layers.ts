@@ -2,12 +2,19 @@ import { createHash } from 'node:crypto'
 import { limits } from '../common/limits.ts'
 import { referTo } from '../control/store/snapshot-references.ts'
 import type { TemplateSpec } from '../control/templates.ts'
+import { requireRoom } from './allowance.ts'
 import type { BuildParts } from './parts.ts'
 
 /** Where a build stands: what a sandbox can be made from, and the key from which the next step's is made. */
 export interface Layer {
   key: string
   spec: TemplateSpec
+}
+
+/** A snapshot's ID or an image's digest, and the bytes that it has added to the store. */
+export interface Product {
+  id: string
+  size: number
 }
 
 export const keyOf = (...inputs: unknown[]) => createHash('sha256').update(JSON.stringify(inputs)).digest('hex')
@@ -34,7 +41,8 @@ export class Layers {
     return row && { key: row.id, spec: JSON.parse(row.spec_json) }
   }
 
-  async add(key: string, spec: TemplateSpec): Promise<Layer> {
+  /** Fails, and keeps nothing, if the tenant has no room for what the step has made. */
+  async add(key: string, spec: TemplateSpec, product: Product): Promise<Layer> {
     const { control, clock, newId } = this.parts
     const row = { id: newId(), tenant: this.tenant, source: key, spec_json: JSON.stringify(spec) }
     await control.db.transaction().execute(async (tx) => {
@@ -43,6 +51,14 @@ export class Layers {
         .insertInto('templates')
         .values({ ...row, ...references, kind: 'layer', created_at: Math.round(clock.now()) })
         .execute()
+      await tx
+        .insertInto('build_products')
+        .values({ ...product, tenant: this.tenant })
+        .execute()
+    })
+    await requireRoom(this.parts, this.tenant, row.id).catch(async (error) => {
+      await control.db.deleteFrom('templates').where('id', '=', row.id).execute()
+      throw error
     })
     return { key: row.id, spec }
   }

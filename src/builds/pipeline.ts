@@ -1,14 +1,15 @@
 import { z } from 'zod'
 import { BerthError } from '../common/errors.ts'
 import { parse, parseJson } from '../common/parse.ts'
-import { makeupOf } from '../control/store/sandboxes.ts'
-import { BASE_TEMPLATE, type Start, type Template, type TemplateSpec } from '../control/templates.ts'
-import type { Resources } from '../wire/cluster-calls.ts'
+import { makeupOf, type Start } from '../control/store/sandboxes.ts'
+import { BASE_TEMPLATE, type Template, type TemplateSpec } from '../control/templates.ts'
+import type { Resources, SnapshotRef } from '../wire/cluster-calls.ts'
 import type { BuildLog } from './build-log.ts'
-import { keyOf, type Layer, Layers } from './layers.ts'
-import type { BuildParts } from './parts.ts'
+import { keyOf, type Layer, Layers, type Product } from './layers.ts'
+import { type BuildParts, storeOf } from './parts.ts'
 import {
   absolute,
+  accountAndGroup,
   type Context,
   contextAfter,
   contextOf,
@@ -19,13 +20,13 @@ import {
   type Step,
   userOf,
 } from './recipe.ts'
+import { planPull } from './registries.ts'
 import type { Shell } from './shell.ts'
 import type { Uploads } from './uploads.ts'
 import type { Bench, Workshop } from './workshop.ts'
 
-/** How `fromImage` names an archive that was uploaded, and a registry that has no TLS. */
+/** How `fromImage` names an archive that was uploaded. */
 export const ARCHIVE = 'archive:'
-const PLAIN_HTTP = 'http://'
 
 const ImageConfig = z.object({
   config: z.object({ Env: z.array(z.string().regex(/^[^=\0]+=[^\0]*$/)).nullish() }).nullish(),
@@ -67,7 +68,8 @@ export class Pipeline {
     }
     log.step = 'finalize'
     if (layer.spec.snapshot) layer = await this.#pack(layer)
-    const spec = { ...makeupOf(layer.spec), resources, guardedPorts: guardedPorts ?? layer.spec.guardedPorts }
+    guardedPorts ??= layer.spec.guardedPorts
+    const spec = { ...makeupOf(layer.spec), resources, guardedPorts, start: undefined }
     const { user, workdir } = contextOf(spec)
     const place = start?.command || !inherited ? { user: start?.user ?? user, workdir } : inherited
     const chosen = start ? { ...place, command: start.command ?? inherited?.command, ready: start.ready } : inherited
@@ -77,24 +79,19 @@ export class Pipeline {
   async #fromTemplate(reference: string): Promise<Layer> {
     const template = await this.job.template(reference)
     this.job.log.announce(`FROM TEMPLATE ${reference}`)
-    const { start, snapshot } = template
-    const spec = { ...makeupOf(template), start, snapshot: start ? undefined : snapshot }
+    const spec = { ...makeupOf(template), snapshot: template.kind === 'snapshot' ? template.snapshot : undefined }
     return { key: keyOf(spec.image, spec.env, spec.defaults, spec.guardedPorts, spec.snapshot?.id), spec }
   }
 
-  async #fromImage({ image, credentials }: Extract<Origin, { image: string }>): Promise<Layer> {
-    const { control } = this.parts
+  async #fromImage(origin: Extract<Origin, { image: string }>): Promise<Layer> {
+    const [{ control, localRegistry }, { image }] = [this.parts, origin]
     const base = await control.templates.get(this.job.tenant, BASE_TEMPLATE)
     const archive = image.startsWith(ARCHIVE) ? await this.#upload(image) : undefined
     const pulled = await this.#cached(`FROM ${image}`, [base.image, archive?.digest ?? image], async (keep) => {
-      const bench = await this.job.workshop.open(base, { ...base.resources, diskMiB: this.#roomy.diskMiB })
+      const { args, hostPort } = archive ? { args: [''], hostPort: undefined } : planPull(origin, localRegistry)
+      const bench = await this.job.workshop.open(base, { ...base.resources, diskMiB: this.#roomy.diskMiB }, hostPort)
       if (archive) await bench.shell.receiveUpload(this.job.uploads.read(archive))
-      const printed = await bench.shell.script(
-        'pull',
-        archive ? '' : `docker://${image.replace(PLAIN_HTTP, '')}`,
-        ...(image.startsWith(PLAIN_HTTP) ? ['--src-tls-verify=false'] : []),
-        ...(credentials ? [`--src-username=${credentials.username}`, `--src-password=${credentials.password}`] : []),
-      )
+      const printed = await bench.shell.script('pull', ...args)
       const what = "the image's configuration"
       const variables = parse(ImageConfig, parseJson(Buffer.from(printed), what), what).config?.Env ?? []
       const env = Object.fromEntries(variables.map((pair) => pair.split(/=(.*)/s, 2)))
@@ -117,7 +114,8 @@ export class Pipeline {
   async #perform(shell: Shell, step: Exclude<Step, { type: 'ENV' }>, context: Context): Promise<unknown> {
     if (step.type === 'RUN')
       return shell.run(step.command, { ...context, user: step.user ? userOf(step.user, context) : context.user })
-    if (step.type === 'USER') return shell.script('user', context.user, step.sudo ? 'sudo' : '')
+    if (step.type === 'USER')
+      return shell.script('user', context.user, step.sudo ? 'sudo' : '', accountAndGroup(step.name, context)[1] ?? '')
     if (step.type === 'WORKDIR') return shell.script('workdir', context.workdir, ownerOf(undefined, context))
     await shell.receiveUpload(this.job.uploads.read(await this.#upload(step.upload)))
     const owner = ownerOf(step.owner, context)
@@ -128,10 +126,14 @@ export class Pipeline {
   #change(layer: Layer, title: string, input: unknown, after: Context, work: (shell: Shell) => Promise<unknown>) {
     const { env, ...defaults } = after
     return this.#cached(title, [layer.key, input], async (keep) => {
-      const { id, shell } = await this.job.workshop.open(layer.spec, this.#roomy)
-      await work(shell)
-      const spec = { ...makeupOf(layer.spec), env, defaults }
-      return this.parts.control.snapshots.whileHeld(id, false, (_, snapshot) => keep({ ...spec, snapshot }))
+      const bench = await this.job.workshop.open(layer.spec, this.#roomy)
+      await work(bench.shell)
+      return this.#snapshot(
+        bench,
+        { ...makeupOf(layer.spec), env, defaults },
+        { memory: false, since: layer.spec.snapshot },
+        keep,
+      )
     })
   }
 
@@ -146,15 +148,22 @@ export class Pipeline {
 
   #start({ key, spec }: Layer, start: Start): Promise<Layer> {
     return this.#cached(`START ${start.command ?? ''}`, [key, start, spec.resources], async (keep) => {
-      const { id, shell } = await this.job.workshop.open(spec, spec.resources)
-      await shell.start(start, spec.env)
-      return this.parts.control.snapshots.whileHeld(id, true, (_, snapshot) => keep({ ...spec, start, snapshot }))
+      const bench = await this.job.workshop.open(spec, spec.resources)
+      await bench.shell.start(start, spec.env)
+      return this.#snapshot(bench, { ...spec, start }, { memory: true }, keep)
+    })
+  }
+
+  #snapshot({ id }: Bench, spec: TemplateSpec, how: { memory: boolean; since?: SnapshotRef }, keep: Keep) {
+    return this.parts.control.snapshots.whileHeld(id, how.memory, async (_, snapshot) => {
+      const size = await (await storeOf(this.parts)).measureSnapshot({ snapshot, since: how.since })
+      return keep({ ...spec, snapshot }, { id: snapshot.id, size })
     })
   }
 
   #capture({ id }: Bench, spec: TemplateSpec, keep: Keep): Promise<Layer> {
     return this.parts.control.snapshots
-      .whileImageHeld(id, (image) => keep({ ...spec, image, isBuilt: true }))
+      .whileImageHeld(id, (image, size) => keep({ ...spec, image, isBuilt: true }, { id: image, size }))
       .finally(() => this.job.workshop.close())
   }
 
@@ -164,7 +173,7 @@ export class Pipeline {
     this.job.log.announce(found ? `CACHED ${title}` : title)
     // Another build made that step, so the sandbox that is open here lacks it.
     if (found) await this.job.workshop.close()
-    return found ?? make((spec) => this.#layers.add(key, spec))
+    return found ?? make((spec, product) => this.#layers.add(key, spec, product))
   }
 
   async #upload(name: string) {
@@ -174,4 +183,4 @@ export class Pipeline {
   }
 }
 
-type Keep = (spec: TemplateSpec) => Promise<Layer>
+type Keep = (spec: TemplateSpec, product: Product) => Promise<Layer>

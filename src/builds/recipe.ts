@@ -60,7 +60,7 @@ export function absolute(path: string, { env, workdir, user }: Context): string 
 
 const ACCOUNT = /^([A-Za-z_][\w.-]{0,31}|\d{1,9})$/
 
-function accountAndGroup(text: string, { env }: Context): string[] {
+export function accountAndGroup(text: string, { env }: Context): string[] {
   const names = expand(text, env).split(':')
   if (names.length > 2 || !names.every((name) => ACCOUNT.test(name)))
     throw new BerthError('invalid_argument', `${JSON.stringify(text)} is not USER or USER:GROUP`)
@@ -68,10 +68,13 @@ function accountAndGroup(text: string, { env }: Context): string[] {
 }
 
 /** As the agent takes it: a name, or `#` and a number. */
+const asUser = (name = '') => name.replace(/^\d/, '#$&')
+
+/** For one command, which runs with its user's own groups. */
 export function userOf(text: string, context: Context): string {
-  const [name = '', group = name] = accountAndGroup(text, context)
+  const [name, group = name] = accountAndGroup(text, context)
   if (group !== name) throw new BerthError('unimplemented', `a user runs with its own groups, so leave out :${group}`)
-  return name.replace(/^\d/, '#$&')
+  return asUser(name)
 }
 
 /** As chown takes it. With no group, a name has its own, and a number the same number. */
@@ -84,13 +87,24 @@ export function ownerOf(text: string | undefined, context: Context): string {
 }
 
 export function contextAfter(context: Context, step: Step): Context {
-  if (step.type === 'USER') return { ...context, user: userOf(step.name, context) }
+  if (step.type === 'USER') return { ...context, user: asUser(accountAndGroup(step.name, context)[0]) }
   if (step.type === 'WORKDIR') return { ...context, workdir: posix.resolve(absolute(step.path, context)) }
   if (step.type !== 'ENV') return context
   const changes = step.pairs.map(([name, value]) => [name, expand(value, context.env)])
   const env = { ...context.env, ...Object.fromEntries(changes) }
   if (Buffer.byteLength(JSON.stringify(env)) > limits.sandboxEnvironment) throw tooManyVariables()
   return { ...context, env }
+}
+
+/** Clients send a Dockerfile's `ARG` as a step, even one that comes before `FROM` and is part of the image's name. */
+export function imageName(text: string, steps: Step[]): string {
+  const pairs = steps.flatMap((step) => (step.type === 'ENV' ? step.pairs : []))
+  const firstValues = Object.fromEntries(pairs.toReversed())
+  // Twice, for an argument whose value is made of others.
+  const image = expand(expand(text, firstValues), firstValues)
+  if (!/^[\w[][!-~]{0,999}$/.test(image))
+    throw new BerthError('invalid_argument', `${JSON.stringify(image)} is not the name of an image`)
+  return image
 }
 
 /** For the log. Variables' values can be secret. */

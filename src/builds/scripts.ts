@@ -1,5 +1,6 @@
 import { SUDO_SCRIPT } from '../images/build-tools.ts'
 import { MAKE_IMAGE, MOUNT_POINTS } from '../images/image.ts'
+import { GATEWAY_ADDRESS } from '../wire/egress.ts'
 import { buildPaths, DEFAULT_USER } from '../wire/guest-layout.ts'
 
 // What a build does inside its sandboxes, as root and with Berth's own tools. Users' text comes only as arguments.
@@ -19,6 +20,7 @@ make_folder() {
 const ADD_USER = String.raw`
 free_id() { awk -F: '{ taken[$3] } END { for (id = '$1'; id in taken; id++); print id }' /etc/passwd /etc/group; }
 has() { cut -d: -f1 "$1" | grep -qxF -- "$2"; }
+gid_of() { awk -F: -v name="$1" '$1 == name { print $3 }' /etc/group; }
 add_line() { [ -z "$(tail -c1 "$1")" ] || echo >>"$1"; echo "$2" >>"$1"; }
 add_group() {
   has /etc/group "$1" && return
@@ -29,7 +31,7 @@ add_user() {
   if ! has /etc/passwd "$1"; then
     id=${'$'}{3:-$(free_id 1000)}
     add_group "$1" $id
-    add_line /etc/passwd "$1:x:$id:$(awk -F: -v name="$1" '$1 == name { print $3 }' /etc/group)::/home/$1:/bin/bash"
+    add_line /etc/passwd "$1:x:$id:$(gid_of "$1")::/home/$1:/bin/bash"
     [ ! -f /etc/shadow ] || add_line /etc/shadow "$1:!:1::::::"
     mkdir -p "/home/$1"
     [ ! -d /etc/skel ] || cp -a /etc/skel/. "/home/$1"
@@ -48,6 +50,8 @@ if [ -z "$source" ]; then
   tar -tf ${upload} >names
   if grep -qxE '(\./)?manifest.json' names; then source=docker-archive:${upload}; else source=oci-archive:${upload}; fi
 fi
+# In this sandbox, localhost can only mean a registry on the host.
+echo ${GATEWAY_ADDRESS} localhost >/etc/hosts
 /usr/bin/skopeo --insecure-policy --tmpdir ${work} copy --retry-times 2 \
   --dest-compress-format gzip "$@" "$source" oci:layout:image >&2
 rm -f ${upload}
@@ -73,7 +77,8 @@ chmod 1777 /tmp
 touch /etc/passwd /etc/group
 has /etc/passwd root || add_line /etc/passwd root:x:0:0::/root:/bin/bash
 add_group root 0
-add_user ${DEFAULT_USER} sudo
+# Above the numbers that useradd gives, as Dockerfiles count on 1000 being free.
+add_user ${DEFAULT_USER} sudo $(free_id 61000)
 rm -f /usr/local/bin/sudo /etc/hostname /etc/hosts
 printf %s '${SUDO_SCRIPT}' >/usr/local/bin/sudo
 chmod 755 /usr/local/bin/sudo
@@ -82,14 +87,23 @@ printf '127.0.0.1 localhost berth\n::1 localhost\n' >/etc/hosts
 # Every command is a login shell, whose profile must not replace the template's PATH.
 [ ! -f /etc/profile ] || sed -i -E 's/^(\s*)((export )?PATH="?\/)/\1: \2/' /etc/profile`,
 
-  /** Arguments: the name or `#` and a number, and anything to let it use sudo. */
+  /** Arguments: the name or `#` and a number; anything to let it use sudo; and a group to make its own. */
   user: `${ADD_USER}
-case $1 in
-  '#'*) number=$(echo "$1" | tr -d '#')
-    name=$(awk -F: '$3 == '$number' { print $1; exit }' /etc/passwd)
-    add_user "\${name:-user$number}" "$2" $number ;;
-  *) add_user "$1" "$2" ;;
-esac`,
+name=$1 number=
+if [[ $1 == '#'* ]]; then
+  number=\${1#?}
+  name=$(awk -F: '$3 == '$number' { print $1; exit }' /etc/passwd)
+  name=\${name:-user$number}
+fi
+add_user "$name" "$2" $number
+[ -n "$3" ] || exit 0
+gid=$3
+if [[ $3 != [0-9]* ]]; then
+  add_group "$3" $(free_id 1000)
+  gid=$(gid_of "$3")
+fi
+awk -F: -v OFS=: -v name="$name" -v gid=$gid '$1 == name { $4 = gid } 1' /etc/passwd >passwd
+cat passwd >/etc/passwd`,
 
   /** Arguments: the path and its owner. */
   workdir: `${MAKE_FOLDER}\nmake_folder "$1" "$2"`,
@@ -123,8 +137,8 @@ rm -rf context`,
 printf %s "$1" >${defaults}
 ${MAKE_IMAGE.join(' ')} --exclude-regex='^(proc|sys|dev|\.berth/(agent|work|uploads))/' ${image} /`,
 
-  /** Fails if it has run before, as when a create races its own repeat. */
-  firstStart: 'mkdir started',
+  /** Prints something unless it has run since this boot: no saved disk has its folder. */
+  firstStart: '[ -d started ] || mkdir -v started || [ -d started ]',
 }
 
 export const scriptCommand = (name: keyof typeof scripts, args: string[]) => ({

@@ -1,9 +1,9 @@
 import { type Clock, sleep } from '../common/clock.ts'
 import { BerthError } from '../common/errors.ts'
-import { KiB, limits, MINUTE, SECOND } from '../common/limits.ts'
+import { KiB, limits, SECOND } from '../common/limits.ts'
 import { parse } from '../common/parse.ts'
 import type { Caller } from '../control/authority.ts'
-import type { Start } from '../control/templates.ts'
+import type { Start } from '../control/store/sandboxes.ts'
 import type { Operation } from '../routing/operation.ts'
 import type { Router } from '../routing/router.ts'
 import { buildPaths } from '../wire/guest-layout.ts'
@@ -17,7 +17,7 @@ const QUOTED_OUTPUT = 2 * KiB
 const LONGEST_LINE = 8 * KiB
 const LONGEST_ANSWER = limits.restBody
 
-export class CommandFailed extends BerthError {
+class CommandFailed extends BerthError {
   constructor(what: string, exit: ProcessExit, output: string) {
     const how =
       'code' in exit ? `exit code ${exit.code}` : `signal ${exit.signal}${exit.cause ? ` (${exit.cause})` : ''}`
@@ -73,17 +73,17 @@ export class Shell {
   }
 
   /** Returns once the ready command has succeeded. The start command runs on. */
-  async start({ command, ready, ...place }: Start, env: Context['env']): Promise<void> {
+  async start({ command, ready, ...place }: Start, env: Context['env'], patience = limits.readiness): Promise<void> {
     const started = command && this.#login(command, { ...place, env })
     const check = `PATH=$PATH:${buildPaths.tools}/bin\n${ready}`
-    const deadline = this.around.clock.uptime() + limits.readiness
+    const deadline = this.around.clock.uptime() + patience
     let attempt: Operation | undefined
     let isOver = false
     const becomeReady = async () => {
       for (let wait = 50; !isOver; wait = Math.min(2 * wait, SECOND)) {
         attempt = this.#login(check, { ...place, env }, Math.max(1, Math.round(deadline - this.around.clock.uptime())))
         try {
-          return await this.#finish(`after ${limits.readiness / MINUTE} minutes, the ready command`, attempt, () => {})
+          return await this.#finish(`after ${patience / SECOND} s, the ready command`, attempt, () => {})
         } catch (error) {
           if (!(error instanceof CommandFailed) || this.around.clock.uptime() > deadline) throw error
         }

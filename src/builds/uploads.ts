@@ -3,12 +3,15 @@ import { BerthError } from '../common/errors.ts'
 import { HOUR, KiB, limits, MiB } from '../common/limits.ts'
 import type { ApiKey } from '../control/api-keys.ts'
 import { isSameSecret } from '../control/authority.ts'
-import type { BuildParts } from './parts.ts'
+import { requireRoom } from './allowance.ts'
+import { type BuildParts, storeOf } from './parts.ts'
 
 /** In base64, a part fits in a frame. */
 const PART_BYTES = 720 * KiB
 const PARTS_AT_ONCE = 4
 const PERMIT_LIFE = HOUR
+/** It counts no more, and the next sweep removes its parts. */
+const DISCARDED = { size: null, digest: null, used_at: 0 }
 
 export interface Upload {
   id: string
@@ -50,28 +53,33 @@ export class Uploads {
 
   async put(tenant: string, name: string, body: AsyncIterable<Buffer>, announcedBytes: number): Promise<Upload> {
     const { control, clock, newId, maxResources } = this.parts
-    const requireFits = (bytes: number) => {
-      if (bytes > maxResources.diskMiB * MiB)
-        throw new BerthError('too_large', `the upload is over ${maxResources.diskMiB} MiB, the size of a build's disk`)
-    }
-    requireFits(announcedBytes)
-    const [id, now, store, hash] = [newId(), Math.round(clock.now()), await this.#store(), createHash('sha256')]
+    const [id, now] = [newId(), Math.round(clock.now())]
     await control.db.insertInto('uploads').values({ id, tenant, name, created_at: now, used_at: now }).execute()
-    const writes: Promise<unknown>[] = []
-    let size = 0
-    for await (const bytes of inParts(body)) {
-      requireFits(size + bytes.length)
-      if (writes.length === PARTS_AT_ONCE) await writes.shift()
-      const write = store.putUploadPart({ upload: id, part: size / PART_BYTES, base64: bytes.toString('base64') })
-      write.catch(() => {})
-      writes.push(write)
-      hash.update(bytes)
-      size += bytes.length
+    const row = control.db.updateTable('uploads').where('id', '=', id)
+    let reserved = 0
+    const reserve = async (size: number) => {
+      if (size <= reserved) return
+      if (size > maxResources.diskMiB * MiB)
+        throw new BerthError('too_large', `the upload is over ${maxResources.diskMiB} MiB, the size of a build's disk`)
+      await row.set({ size }).execute()
+      await requireRoom(this.parts, tenant)
+      reserved = size
     }
-    await Promise.all(writes)
-    const digest = hash.digest('hex')
-    await control.db.updateTable('uploads').set({ size, digest }).where('id', '=', id).execute()
-    return { id, size, digest }
+    try {
+      await reserve(announcedBytes)
+      const received = await this.#receive(id, body, reserve)
+      await row.set(received).execute()
+      return { id, ...received }
+    } catch (error) {
+      await row.set(DISCARDED).execute()
+      throw error
+    }
+  }
+
+  /** Those that are complete. */
+  async discardAll(tenant: string): Promise<void> {
+    const own = this.parts.control.db.updateTable('uploads').where('tenant', '=', tenant)
+    await own.where('digest', 'is not', null).set(DISCARDED).execute()
   }
 
   /** The newest of that name, which is then kept for another day. */
@@ -92,7 +100,7 @@ export class Uploads {
   }
 
   async *read({ id, size }: Upload): AsyncGenerator<Buffer> {
-    const store = await this.#store()
+    const store = await storeOf(this.parts)
     for (let part = 0; part * PART_BYTES < size; part++) {
       yield Buffer.from(await store.getUploadPart({ upload: id, part }), 'base64')
     }
@@ -102,15 +110,29 @@ export class Uploads {
     const { db } = this.parts.control
     const old = db.updateTable('uploads').where('used_at', '<', Math.round(this.parts.clock.now() - limits.uploadKept))
     for (const { id } of await old.set({ digest: null }).returning('id').execute()) {
-      await (await this.#store()).dropUpload({ upload: id })
+      await (await storeOf(this.parts)).dropUpload({ upload: id })
       await db.deleteFrom('uploads').where('id', '=', id).execute()
     }
   }
 
-  async #store() {
-    const { fleet } = this.parts.control
-    const worker = await fleet.anyLive()
-    if (!worker) throw new BerthError('unavailable', 'no worker is reachable')
-    return fleet.call(worker)
+  /** `reserve` is asked before each part, with the size that it brings the upload to. */
+  async #receive(id: string, body: AsyncIterable<Buffer>, reserve: (bytes: number) => Promise<void>) {
+    const [store, hash, writes] = [await storeOf(this.parts), createHash('sha256'), [] as Promise<unknown>[]]
+    let size = 0
+    try {
+      for await (const bytes of inParts(body)) {
+        await reserve(size + bytes.length)
+        if (writes.length === PARTS_AT_ONCE) await writes.shift()
+        const write = store.putUploadPart({ upload: id, part: size / PART_BYTES, base64: bytes.toString('base64') })
+        write.catch(() => {})
+        writes.push(write)
+        hash.update(bytes)
+        size += bytes.length
+      }
+    } finally {
+      await Promise.allSettled(writes)
+    }
+    await Promise.all(writes)
+    return { size, digest: hash.digest('hex') }
   }
 }

@@ -28,7 +28,7 @@ export class Workshop {
   }
 
   /** The sandbox that is open, or else a new one. */
-  async open(from: TemplateSpec, resources: Resources): Promise<Bench> {
+  async open(from: TemplateSpec, resources: Resources, hostPort?: number): Promise<Bench> {
     if (this.#bench) return this.#bench
     const { control, clock } = this.parts
     const { key, template, build } = this.job
@@ -40,11 +40,13 @@ export class Workshop {
       lifeMs: Math.max(0, Math.round(this.deadline - clock.now())),
       spec: {
         ...makeupOf(from),
+        start: undefined,
         resources: snapshot?.memory ? from.resources : resources,
         metadata: { 'berth.build': build },
         onTimeout: 'kill',
         autoResume: false,
         ports: { isPrivate: true, https: [] },
+        hostPort,
       },
     })
     const caller = { sandbox: id, token: await control.authority.issueToken(id, key.id) }

@@ -1,14 +1,15 @@
+import type { BuildSettings } from '../builds/parts.ts'
 import type { KeyPair } from '../channels/cluster-network.ts'
 import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { hashApiKey } from '../control/api-keys.ts'
 import type { ReplicaSecrets, ReplicaSettings } from '../control/replica.ts'
-import type { Resources } from '../wire/cluster-calls.ts'
 import { Child } from './child.ts'
 import { listeningUrl } from './data-folder.ts'
 import { isLoopback } from './env-file.ts'
 import type { LogLevel } from './logger.ts'
 import { databaseUrl, secret } from './secrets.ts'
+import { bundle } from './setup/programs.ts'
 import { say } from './shared.ts'
 import { readTlsFiles, watchTlsFiles } from './tls-files.ts'
 
@@ -33,6 +34,8 @@ export interface ControlSetup {
   maxCpus: number
   maxMemoryMib: number
   maxDiskMib: number
+  buildStoreMib: number
+  localRegistry?: number
   pipIndexUrl?: string
 }
 
@@ -42,8 +45,7 @@ export interface ControlConfig extends ReplicaSettings {
   publicUrl?: string
   statusListen?: string
   logLevel: LogLevel
-  maxResources: Resources
-  pipIndexUrl?: string
+  builds: BuildSettings
   /** How long requests have to finish when it stops. */
   drainMs: number
   /** Under `berth up`: the data folder, and how many workers to hear from before reporting health. */
@@ -98,12 +100,17 @@ export async function startControlChild(
     statusListen,
     privatePorts,
     logLevel: options.logLevel,
-    pipIndexUrl: options.pipIndexUrl,
     leaseMs: options.leaseSeconds * SECOND,
     certificateMs: options.certificateSeconds * SECOND,
     operatorKeyHash: hashApiKey(apiKey),
     baseResources: { cpus: options.cpus, memoryMiB: options.memoryMib, diskMiB: options.diskMib },
-    maxResources: { cpus: options.maxCpus, memoryMiB: options.maxMemoryMib, diskMiB: options.maxDiskMib },
+    builds: {
+      maxResources: { cpus: options.maxCpus, memoryMiB: options.maxMemoryMib, diskMiB: options.maxDiskMib },
+      storeMiB: options.buildStoreMib,
+      localRegistry: options.localRegistry,
+      pipIndexUrl: options.pipIndexUrl,
+      interpreterBuild: Bun.hash(await bundle('interpreter')).toString(16),
+    },
   }
   const wrapper = role.local && ['unshare', '--mount', '--propagation=slave', '--']
   const child = new Child<{ port: number; cluster: string }>({

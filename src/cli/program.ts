@@ -132,6 +132,17 @@ const withControlSetup = (command: Command) =>
     .option('--max-cpus <count>', 'the most CPUs that a template or a sandbox may ask for', between(1, 1024), 8)
     .option('--max-memory-mib <size>', 'the same for memory', between(256, 2 ** 24), 8192)
     .option('--max-disk-mib <size>', "the same for disk, and the size of a build's", between(16, 2 ** 24), 20_480)
+    .option(
+      '--build-store-mib <size>',
+      "the bound on a tenant's uploads, cache and built images",
+      between(1, 2 ** 30),
+      102_400,
+    )
+    .option(
+      '--local-registry <port>',
+      "let builds pull images from this port of their worker's localhost",
+      between(1, 65_535),
+    )
     .option('--pip-index-url <url>', "where the code interpreter's packages come from (default: PyPI)", packageIndex)
     .option('--worker-account <namespace:name>', 'let pods of this service account join', serviceAccount)
     .option('--certificate-seconds <seconds>', "how long a worker's certificate lasts", between(3, 30 * 86_400), 86_400)

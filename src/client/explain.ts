@@ -77,6 +77,8 @@ function clause(event: Event): string {
       return egress(event)
     case 'out_of_memory':
       return `Ran out of memory: ${event.message}`
+    case 'start_failed':
+      return `Booted from its disk, and did not become ready: ${event.message}`
     default:
       return change(event)
   }

@@ -29,6 +29,8 @@ export const errorCodes = {
   /** A server behind a port, or outside, failed. */
   bad_gateway: { http: 502, connect: 'unavailable' },
   unavailable: { http: 503, connect: 'unavailable' },
+  /** The template is not there yet. */
+  being_built: { http: 503, connect: 'unavailable' },
   /** A call between Berth's processes got no answer, so it may still take effect. */
   no_answer: { http: 503, connect: 'unavailable' },
   deadline_exceeded: { http: 504, connect: 'deadline_exceeded' },
@@ -50,9 +52,14 @@ export class BerthError extends Error {
   }
 }
 
-/** For the errors that waiting may cure. */
-export const retryHeaders = ({ code }: BerthError): Record<string, string> =>
-  errorCodes[code].http === 503 || code === 'rate_limited' ? { 'retry-after': '1' } : {}
+/**
+ * For the errors that waiting may cure. E2B's clients try again only if the wait ends within their timeout. A build's
+ * is what `limits.firstUse` leaves of the default, so that they report the error instead of timing out in a retry.
+ */
+export function retryHeaders({ code }: BerthError): Record<string, string> {
+  if (code === 'being_built') return { 'retry-after': '10' }
+  return errorCodes[code].http === 503 || code === 'rate_limited' ? { 'retry-after': '1' } : {}
+}
 
 /** Something that Berth depends on is out of reach. That is no answer, and whoever can wait should. */
 export class Outage extends BerthError {

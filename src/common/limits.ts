@@ -65,6 +65,10 @@ export const limits = {
   buildLog: 8 * MiB,
   /** How long a start command may take to become ready. */
   readiness: 10 * MINUTE,
+  /** How long a resume waits for that. */
+  readinessAtResume: 30 * SECOND,
+  /** How long a create waits for a template's first build. E2B's clients give up after a minute. */
+  firstUse: 50 * SECOND,
   /** How long a cached step is kept unused, and a build without a tag. */
   buildCacheKept: 7 * 24 * HOUR,
   uploadKept: 24 * HOUR,

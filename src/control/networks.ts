@@ -65,7 +65,8 @@ export class Networks {
 
   forActivation(sandbox: Sandbox): Activation['network'] {
     const { allow, deny, rules, proxy } = this.settingsOf(sandbox)
-    return { egress: { allow, deny, inject: Object.keys(rules) }, proxy, caCertificate: this.authority.cert }
+    const egress = { allow, deny, inject: Object.keys(rules) }
+    return { egress, proxy, hostPort: sandbox.spec.hostPort, caCertificate: this.authority.cert }
   }
 
   /** Only for the worker that holds that very generation, and only for a host that its rules name. */

@@ -10,11 +10,17 @@ import type { Lifecycle } from './lifecycle/lifecycle.ts'
 import { requireRoomForSnapshot } from './quotas.ts'
 import { makeupOf, type Sandbox } from './store/sandboxes.ts'
 import type { Database } from './store/schema.ts'
-import { isImageReferenced, referTo, unreferenced } from './store/snapshot-references.ts'
+import { referTo, unreferenced, unreferencedImages } from './store/snapshot-references.ts'
 import type { Template, TemplateSpec, Templates } from './templates.ts'
 
 const FORKS_AT_ONCE = 4
 const IDS_PER_QUERY = 500
+
+async function inBatches<T>(all: T[], query: (batch: T[]) => Promise<T[]>): Promise<T[]> {
+  const found: T[] = []
+  for (let at = 0; at < all.length; at += IDS_PER_QUERY) found.push(...(await query(all.slice(at, at + IDS_PER_QUERY))))
+  return found
+}
 
 /** Snapshots that leave their sandbox running, forks, and the removal of snapshots that nothing refers to. */
 export class Snapshots {
@@ -96,9 +102,8 @@ export class Snapshots {
     const worker = await this.fleet.anyLive()
     if (!worker) return
     const store = await this.fleet.call(worker)
-    for (const image of await store.listImages({})) {
-      if (!(await isImageReferenced(this.db, image))) await store.dropImage(image)
-    }
+    const unwanted = await inBatches(await store.listImages({}), (images) => unreferencedImages(this.db, images))
+    for (const image of unwanted) await store.dropImage(image)
   }
 
   /** A sandbox that the database has forgotten can never be started again. */
@@ -114,9 +119,7 @@ export class Snapshots {
     if (!worker) return
     const store = await this.fleet.call(worker)
     for (let page = await store[`list${what}`]({ after: '' }); page.length > 0; ) {
-      const ids: string[] = []
-      for (let at = 0; at < page.length; at += IDS_PER_QUERY)
-        ids.push(...(await unwanted(page.slice(at, at + IDS_PER_QUERY))))
+      const ids = await inBatches(page, unwanted)
       if (ids.length > 0) await store[`drop${what}`]({ ids: ids as SandboxId[] })
       page = await store[`list${what}`]({ after: page.at(-1) as string })
     }
@@ -147,15 +150,15 @@ export class Snapshots {
   }
 
   /** The same for the image that a build has packed in a sandbox. */
-  whileImageHeld<T>(id: SandboxId, use: (digest: string) => Promise<T>): Promise<T> {
+  whileImageHeld<T>(id: SandboxId, use: (digest: string, size: number) => Promise<T>): Promise<T> {
     return this.#withHold(async (hold) => {
-      const digest = await this.lifecycle.withTurn(id, async (sandbox) => {
+      const { digest, size } = await this.lifecycle.withTurn(id, async (sandbox) => {
         await this.#hold(hold, sandbox, undefined)
         const [{ generation }, maxBytes] = [sandbox.state, sandbox.spec.resources.diskMiB * MiB]
         return (await this.#workerOf(sandbox)).captureImage({ sandbox: id, generation, hold, maxBytes })
       })
       await this.db.updateTable('templates').set({ built_image: digest }).where('id', '=', hold).execute()
-      return use(digest)
+      return use(digest, size)
     })
   }
 

@@ -4,18 +4,9 @@ import type { Resources, SnapshotRef } from '../wire/cluster-calls.ts'
 import type { Makeup } from './store/sandboxes.ts'
 import type { Database, Schema } from './store/schema.ts'
 
-/** How a template's start command is run, as a user and in a folder. */
-export interface Start {
-  command?: string
-  ready: string
-  user: string
-  workdir: string
-}
-
 export interface TemplateSpec extends Makeup {
+  /** A build's only saves the time of starting. */
   snapshot?: SnapshotRef
-  /** If it has this, its snapshot only saves the time of starting. */
-  start?: Start
 }
 
 /** A name or ID that a tenant can see. */
@@ -111,7 +102,7 @@ export class Templates {
   }
 
   /** Those that are built, and the server's. */
-  async list(tenant: string): Promise<Entry[]> {
+  async list(tenant: string): Promise<(Entry & Partial<TemplateSpec>)[]> {
     const query = this.#visibleTo(tenant).where('kind', 'in', ['image', 'named'])
     return (await query.orderBy('created_at').orderBy('id').execute()).map(fromRow)
   }

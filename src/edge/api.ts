@@ -42,15 +42,17 @@ async function tenantsSandbox(
   { db }: ControlPlane,
   tenant: string,
   id: string,
-  { evenEnded = false } = {},
+  { evenEnded = false, evenPulling = false } = {},
 ): Promise<Sandbox> {
   const sandbox = await findSandbox(db, id)
   if (sandbox?.tenant !== tenant || (sandbox.state.phase.name === 'ended' && !evenEnded)) throw notFound(id)
+  if (sandbox.spec.hostPort && !evenPulling)
+    throw new BerthError('permission_denied', `sandbox ${id} pulls an image for a build, and can only be killed`)
   return sandbox
 }
 
 /** The sandbox that the path names. */
-export async function ownSandbox(c: ApiContext, control: ControlPlane, options?: { evenEnded: boolean }) {
+export async function ownSandbox(c: ApiContext, control: ControlPlane, options?: Parameters<typeof tenantsSandbox>[3]) {
   const sandbox = await tenantsSandbox(control, c.var.key.tenant, c.req.param('id') ?? '', options)
   noteOn(c.env.incoming).sandbox = sandbox.id
   return sandbox

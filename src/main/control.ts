@@ -73,13 +73,7 @@ async function start(
   const replica = await startReplica(config, { ...secrets, database, masterKey }, { sockets, clock, log, displaced })
   const { control, keyring } = replica
   const router = new Router(control, { ...replica.parts, meter })
-  const builds = new Builds({
-    ...replica.parts,
-    control,
-    router,
-    maxResources: config.maxResources,
-    pipIndexUrl: config.pipIndexUrl,
-  })
+  const builds = new Builds({ ...replica.parts, ...config.builds, control, router })
   const url = () =>
     config.publicUrl ? new URL(config.publicUrl) : listeningUrl(config.host, port, Boolean(secrets.tls))
 

@@ -62,6 +62,8 @@ export const Activation = z.object({
   network: z.object({
     egress: z.object({ allow: strings, deny: strings, inject: strings }),
     proxy: EgressProxy.optional(),
+    /** A port of the worker's own loopback, which the guest then finds at its gateway's address. */
+    hostPort: counter.optional(),
     caCertificate: z.string(),
   }),
 })
@@ -105,6 +107,7 @@ export type Surpassed = z.infer<typeof Surpassed>
 export const BuiltImage = z.object({ hold: SnapshotId, digest: Digest })
 export type BuiltImage = z.infer<typeof BuiltImage>
 
+const CapturedImage = z.object({ digest: Digest, size: z.int() })
 const UploadPart = z.object({ upload: SnapshotId, part: z.int().nonnegative() })
 
 export const workerCalls = {
@@ -126,7 +129,9 @@ export const workerCalls = {
   dropGenerations: { request: z.object({ ids: z.array(SandboxId) }), reply: done },
   dropSnapshots: { request: z.object({ ids: z.array(SnapshotId) }), reply: done },
   /** Stores the image that a build has packed in this guest. Answers once it is durable. */
-  captureImage: { request: Resident.extend({ hold: SnapshotId, maxBytes: counter }), reply: Digest },
+  captureImage: { request: Resident.extend({ hold: SnapshotId, maxBytes: counter }), reply: CapturedImage },
+  /** In bytes before compression, leaving out what it shares with an earlier one. */
+  measureSnapshot: { request: z.object({ snapshot: SnapshotRef, since: SnapshotRef.optional() }), reply: z.int() },
   listImages: { request: done, reply: z.array(BuiltImage) },
   dropImage: { request: BuiltImage, reply: done },
   putUploadPart: { request: UploadPart.extend({ base64: z.string() }), reply: done },

@@ -1,37 +1,41 @@
-import { open } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../common/errors.ts'
 import { IMAGE_FILE } from '../images/image.ts'
-import { removeFolder } from '../storage/blobs.ts'
+import { NOTHING, removeFolder } from '../storage/blobs.ts'
 import type { Store } from '../storage/store.ts'
-import type { WorkerService } from '../wire/cluster-calls.ts'
-import { Kind, readToEnd, type Stream } from '../wire/stream.ts'
+import type { SnapshotRef, WorkerService } from '../wire/cluster-calls.ts'
+import { Kind, type Stream } from '../wire/stream.ts'
+import { receiveExport } from './machine/exported-file.ts'
 import type { SandboxManager } from './manager.ts'
 
-export type BuildStore = Pick<Store, 'images' | 'blobs'>
+export type BuildStore = Pick<Store, 'images' | 'blobs' | 'snapshots'>
 
-/** The host never looks inside an image. Only a guest's kernel does. */
-async function receiveImage(stream: Stream, path: string, maxBytes: number): Promise<void> {
-  try {
-    await using file = await open(path, 'wx', 0o600)
-    let total = 0
-    await readToEnd(stream, async ({ kind, payload }) => {
-      total += payload.length
-      if (total > maxBytes) throw new BerthError('too_large', "the image is larger than the build's disk")
-      if (kind === Kind.bytes) await file.writeFile(payload)
-    })
-  } finally {
-    stream.abort(new Error('the export has finished'))
-  }
-}
+const receiveImage = (stream: Stream, path: string, maxBytes: number) =>
+  receiveExport(stream, path, {
+    maxBytes,
+    tooLarge: "the image is larger than the build's disk",
+    encode: ({ kind, payload }) => (kind === Kind.bytes ? payload : NOTHING),
+  })
 
 /** What template builds ask of a worker: the control plane has no way of its own to the store. */
-export function buildService(manager: SandboxManager, { images, blobs }: BuildStore) {
+export function buildService(manager: SandboxManager, { images, blobs, snapshots }: BuildStore) {
+  async function chunksOf(snapshot: SnapshotRef | undefined): Promise<Map<string, number>> {
+    const files = snapshot ? Object.values((await snapshots.manifest(snapshot)).files) : []
+    return new Map(files.flatMap(({ chunks }) => chunks.map(([, digest, length]) => [digest, length])))
+  }
+
   return {
-    captureImage: ({ hold, maxBytes, ...resident }) =>
-      images.add(hold, (folder) =>
-        receiveImage(manager.require(resident).exportImage(), join(folder, IMAGE_FILE), maxBytes),
-      ),
+    async captureImage({ hold, maxBytes, ...resident }) {
+      let size = 0
+      const digest = await images.add(hold, async (folder) => {
+        size = await receiveImage(manager.require(resident).exportImage(), join(folder, IMAGE_FILE), maxBytes)
+      })
+      return { digest, size }
+    },
+    async measureSnapshot({ snapshot, since }) {
+      const [chunks, earlier] = await Promise.all([chunksOf(snapshot), chunksOf(since)])
+      return chunks.entries().reduce((sum, [digest, length]) => sum + (earlier.has(digest) ? 0 : length), 0)
+    },
     listImages: () => images.list(),
     dropImage: (image) => images.drop(image).then(() => ({})),
     putUploadPart: ({ upload, part, base64 }) =>

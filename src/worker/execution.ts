@@ -102,7 +102,7 @@ export class Execution implements Standing {
     const bridge = await this.#verifiedBridge()
     const present = { now: this.around.clock.now(), seed: randomBytes(32).toString('hex') }
     await this.#tellAgent('assume', { history, env, keepStreams, caCertificate: network.caCertificate, ...present })
-    await this.guest.network.open(network.proxy)
+    await this.guest.network.open(network)
     await Promise.all([this.#passLeaseOn(), bridge.call('open', { identity, egress: network.egress })])
     if (this.#bridge !== bridge) return
     this.openBridge = bridge

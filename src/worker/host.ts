@@ -1,4 +1,4 @@
-import type { EgressProxy, Launch, Needs, Offer, Resident, Sample } from '../wire/cluster-calls.ts'
+import type { Activation, Launch, Needs, Offer, Resident, Sample } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import type { Stream } from '../wire/stream.ts'
 
@@ -10,10 +10,12 @@ export interface SaveRequest {
   exportDisk: (() => Stream) | undefined
 }
 
+export type WaysOut = Pick<Activation['network'], 'proxy' | 'hostPort'>
+
 /** What a worker does outside on a gateway's behalf. */
 export interface GuestNetwork {
-  /** From now on the gateway can ask for connections, which go through this proxy if there is one. */
-  open(proxy: EgressProxy | undefined): Promise<void>
+  /** From now on the gateway can ask for connections, which go through the proxy if there is one. */
+  open(ways: WaysOut): Promise<void>
   resolve(name: string): Promise<string[]>
   readonly trustedRoots: string[]
 }

@@ -15,6 +15,7 @@ const FILES = [
   'lifecycle/fork',
   'lifecycle/recover',
   'templates/builds',
+  'templates/allowance',
 ]
 
 await useEmptyNetwork()

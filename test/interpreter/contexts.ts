@@ -2,11 +2,12 @@ import { expect, test } from 'bun:test'
 import { once } from 'node:events'
 import { request } from 'node:http'
 import { NotFoundError } from '@e2b/code-interpreter'
+import { limits } from '../../src/common/limits.ts'
 import { until } from '../support/until.ts'
 import { headersFor } from './access.ts'
 import type { Rig } from './interpreter.isolated.ts'
 
-export function contexts({ sandbox, server }: Rig) {
+export function contexts({ sandbox, server, create }: Rig) {
   const failureOf = (work: Promise<unknown>) => work.catch((error) => error)
 
   test('a context has its own state and folder, until it is restarted or removed', async () => {
@@ -32,6 +33,28 @@ export function contexts({ sandbox, server }: Rig) {
     const numbers = Array.from({ length: 10 }, (_, n) => `${n}`)
     const executions = await Promise.all(numbers.map((n) => sandbox.runCode(`print(${n}, end=''); ${n}`)))
     expect(executions.map(({ logs, text }) => [...logs.stdout, text])).toEqual(numbers.map((n) => [n, n]))
+  })
+
+  test('a context past the limit is refused, until one is removed', async () => {
+    const own = await create()
+    const another = () => own.createCodeContext({ language: 'bash' })
+    const made = await Promise.all(Array.from({ length: limits.codeContexts - 1 }, another))
+    for (const refused of [another(), own.runCode('1', { language: 'javascript' })].map(failureOf))
+      expect((await refused).message).toMatch(/^429.*32 contexts; remove one/)
+    await own.removeCodeContext(made[0])
+    expect((await own.runCode('echo room', { context: await another() })).logs.stdout).toEqual(['room\n'])
+    await own.kill()
+  })
+
+  test('a call past the limit of those waiting is refused, and the others all run', async () => {
+    const context = await sandbox.createCodeContext({ language: 'bash' })
+    const waiting = () => sandbox.runCode('until [ -e /tmp/go ]; do sleep 0.1; done; echo ran', { context })
+    const calls = Array.from({ length: limits.codeCallsPerContext + 1 }, waiting).map(failureOf)
+    expect((await Promise.race(calls)).message).toMatch(/^429.*64 calls are already waiting/)
+    await sandbox.files.write('/tmp/go', '')
+    const ran = (await Promise.all(calls)).filter(({ logs }) => logs?.stdout[0] === 'ran\n')
+    expect(ran).toHaveLength(limits.codeCallsPerContext)
+    await sandbox.removeCodeContext(context)
   })
 
   test('code that ignores interrupts is killed, and the next call is told', async () => {

@@ -24,6 +24,16 @@ export function lifecycle({ server, create }: Rig) {
     await resumed.kill()
   })
 
+  test('a disk-only resume starts the interpreter again, with the files and without the variables', async () => {
+    const sandbox = await create({ envs: { GIVEN: 'at create' } })
+    await sandbox.runCode('kept = open("note", "w").write("on disk")')
+    await sandbox.pause({ keepMemory: false })
+    await sandbox.connect()
+    const { text } = await sandbox.runCode('import os; open("note").read(), os.environ["GIVEN"], "kept" in dir()')
+    expect(text).toBe("('on disk', 'at create', False)")
+    await sandbox.kill()
+  })
+
   test('a server that is killed comes back', async () => {
     const sandbox = await create()
     const [before] = await sandbox.listCodeContexts()

@@ -40,11 +40,13 @@ export async function fetchPythonPackages(say = console.log): Promise<void> {
   writeFileSync(DONE, '')
 }
 
-/** A Berth in the lab, with `code-interpreter-v1` built from a mock package index. */
+/** A Berth in the lab, with a mock package index. That answers once `index.opened` has settled. */
 export async function startInterpreterLab() {
+  const index: { opened?: Promise<unknown> } = {}
   const lab = await Lab.start()
   const wheels = readdirSync(WHEELS)
-  await lab.http((request, response) => {
+  await lab.http(async (request, response) => {
+    await index.opened
     const [, area, name = ''] = (request.url ?? '').split('/')
     const links = wheels
       .filter((wheel) => wheel.startsWith(`${name.replaceAll('-', '_')}-`))
@@ -55,11 +57,7 @@ export async function startInterpreterLab() {
   const server = await lab.startServer('--workers', '2', '--pip-index-url', 'http://a.test/simple')
   const close = () => server.close().finally(() => lab.close())
   const create = (options: SandboxOpts = {}) => Sandbox.create({ ...server.client, timeoutMs: 3_600_000, ...options })
-  try {
-    await (await create({ requestTimeoutMs: 0 })).kill()
-  } catch (error) {
-    await close()
-    throw error
-  }
-  return { server, create, close }
+  /** Returns once `code-interpreter-v1` is built. */
+  const prepare = async () => (await create({ requestTimeoutMs: 600_000, retries: 10 })).kill()
+  return { server, index, create, prepare, close }
 }

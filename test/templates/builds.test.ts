@@ -73,6 +73,27 @@ test('the start command is in the snapshot, and runs anew in a sandbox of anothe
   expect([tooLarge.status, tooLarge.body.message]).toEqual([400, expect.stringContaining('--max-memory-mib')])
 })
 
+test('the start command runs again, once, after a boot from a saved disk', async () => {
+  const sandbox = await bench.create('project')
+  const served = async (from: Sandbox) => (await from.commands.run('curl -sS 127.0.0.1:8000/started')).stdout
+  const before = await served(sandbox)
+  await sandbox.pause({ keepMemory: false })
+  const after = await served(await sandbox.connect())
+  expect([after.length, after === before, await served(await sandbox.connect())]).toEqual([37, false, after])
+
+  await sandbox.files.write('/srv/app/mine', 'kept')
+  const { snapshotID } = (await server.api('POST', `/sandboxes/${sandbox.sandboxId}/snapshots`, { memory: false })).body
+  expect(await bench.output(snapshotID, 'curl -sS 127.0.0.1:8000/mine')).toBe('kept')
+  await Sandbox.deleteSnapshot(snapshotID, server.client)
+
+  await sandbox.commands.run('rm /usr/bin/python3', { user: 'root' })
+  await sandbox.pause({ keepMemory: false })
+  expect(await (await sandbox.connect()).files.read('/srv/app/mine')).toBe('kept')
+  const failed = { kind: 'start_failed', message: expect.stringContaining('exit code 127') }
+  expect(await server.events(sandbox)).toContainEqual(expect.objectContaining(failed))
+  await sandbox.kill()
+})
+
 test('an unchanged build runs nothing, and a failed one keeps its predecessor in use', async () => {
   const token = await bench.output('project', 'cat token')
   await bench.build(project(), 'project', { cpuCount: 1, memoryMB: 512 })

@@ -1,6 +1,5 @@
 import { createHash } from 'node:crypto'
 import { readFileSync, symlinkSync } from 'node:fs'
-import type { RequestListener } from 'node:http'
 import { join } from 'node:path'
 import { BuildCache } from '../../src/cli/setup/build-cache.ts'
 import { DEFAULT_CACHE_FOLDER } from '../../src/cli/setup/provision.ts'
@@ -58,69 +57,33 @@ export function tarOf(members: Member[]): Buffer {
 export const layerOf = (members: Member[]) => Buffer.from(Bun.gzipSync(new Uint8Array(tarOf(members))))
 export const digestOf = (bytes: Uint8Array) => `sha256:${createHash('sha256').update(bytes).digest('hex')}`
 
-const MANIFEST = 'application/vnd.oci.image.manifest.v1+json'
+export const MANIFEST = 'application/vnd.oci.image.manifest.v1+json'
 const json = (value: object) => Buffer.from(JSON.stringify(value))
+const descriptorOf = (bytes: Buffer, mediaType: string) => ({ mediaType, digest: digestOf(bytes), size: bytes.length })
 
-/** The pulling half of the OCI distribution API. Repositories under `private/` need the password. */
-export class Registry {
-  readonly blobs = new Map<string, Buffer>()
-  readonly #manifests = new Map<string, Buffer>()
-  static readonly credentials = { username: 'reader', password: "it's $(secret)" }
-
-  add(name: string, layers: Buffer[], env: string[] = []): void {
-    const diff_ids = layers.map((layer) => digestOf(Bun.gunzipSync(new Uint8Array(layer))))
-    const config = json({
-      architecture: 'amd64',
-      os: 'linux',
-      config: { Env: env },
-      rootfs: { type: 'layers', diff_ids },
-    })
-    const manifest = {
-      schemaVersion: 2,
-      mediaType: MANIFEST,
-      config: this.#store(config, 'application/vnd.oci.image.config.v1+json'),
-      layers: layers.map((layer) => this.#store(layer, 'application/vnd.oci.image.layer.v1.tar+gzip')),
-    }
-    this.#manifests.set(name, json(manifest))
-  }
-
-  /** As `podman save --format oci-archive` would write it. */
-  archive(name: string): Buffer {
-    const manifest = this.#manifests.get(name) as Buffer
-    const own = this.#store(manifest, MANIFEST)
-    const { config, layers } = JSON.parse(manifest.toString())
-    return tarOf([
-      { name: 'oci-layout', content: json({ imageLayoutVersion: '1.0.0' }) },
-      { name: 'index.json', content: json({ schemaVersion: 2, manifests: [own] }) },
-      ...[own, config, ...layers].map(({ digest }) => ({
-        name: `blobs/${digest.replace(':', '/')}`,
-        content: this.blobs.get(digest),
-      })),
-    ])
-  }
-
-  readonly serve: RequestListener = ({ url = '', headers }, response) => {
-    const [, name = '', kind, reference = ''] = /^\/v2\/(.+)\/(manifests|blobs)\/(.+)$/.exec(url) ?? []
-    const isKnown = headers.authorization === `Basic ${btoa(Object.values(Registry.credentials).join(':'))}`
-    if ((url === '/v2/' || name.startsWith('private/')) && !isKnown) {
-      response.writeHead(401, { 'www-authenticate': 'Basic realm="test"' })
-      return response.end('{"errors":[{"code":"UNAUTHORIZED","message":"authentication required"}]}')
-    }
-    const body = kind === 'manifests' ? this.#manifests.get(name) : this.blobs.get(reference)
-    response.writeHead(body ? 200 : 404, {
-      'content-type': kind === 'manifests' ? MANIFEST : 'application/octet-stream',
-    })
-    response.end(body)
-  }
-
-  #store(bytes: Buffer, mediaType: string) {
-    this.blobs.set(digestOf(bytes), bytes)
-    return { mediaType, digest: digestOf(bytes), size: bytes.length }
-  }
+export function imageOf(layers: Buffer[], env: string[] = []) {
+  const diff_ids = layers.map((layer) => digestOf(Bun.gunzipSync(new Uint8Array(layer))))
+  const config = json({
+    architecture: 'amd64',
+    os: 'linux',
+    config: { Env: env },
+    rootfs: { type: 'layers', diff_ids },
+  })
+  const manifest = json({
+    schemaVersion: 2,
+    mediaType: MANIFEST,
+    config: descriptorOf(config, 'application/vnd.oci.image.config.v1+json'),
+    layers: layers.map((layer) => descriptorOf(layer, 'application/vnd.oci.image.layer.v1.tar+gzip')),
+  })
+  return { manifest, blobs: [config, ...layers] }
 }
 
+/** As `podman save --format oci-archive` would write it. */
 export function imageArchive(layers: Buffer[]): Buffer {
-  const registry = new Registry()
-  registry.add('a', layers)
-  return registry.archive('a')
+  const { manifest, blobs } = imageOf(layers)
+  return tarOf([
+    { name: 'oci-layout', content: json({ imageLayoutVersion: '1.0.0' }) },
+    { name: 'index.json', content: json({ schemaVersion: 2, manifests: [descriptorOf(manifest, MANIFEST)] }) },
+    ...[manifest, ...blobs].map((content) => ({ name: `blobs/${digestOf(content).replace(':', '/')}`, content })),
+  ])
 }

@@ -1,6 +1,7 @@
 import { expect, test } from 'bun:test'
 import fc from 'fast-check'
 import { absolute, contextAfter, expand } from '../../src/builds/recipe.ts'
+import { planPull } from '../../src/builds/registries.ts'
 import { BerthError } from '../../src/common/errors.ts'
 import { parse } from '../../src/common/parse.ts'
 import { NewTemplate, StartBuild } from '../../src/edge/e2b/template-requests.ts'
@@ -35,6 +36,18 @@ test('a path comes out absolute and tidy, and ends in a slash only if it names a
       if (result !== '/') expect(result.endsWith('/')).toBe(/(^|\/)\.{0,2}$/.test(path))
     }),
   )
+})
+
+test.each([
+  ['localhost:5000/a:1@sha256:ab', ['docker://localhost:5000/a@sha256:ab', '--src-tls-verify=false'], 5000],
+  ['http://127.0.0.1:5000/a', ['docker://localhost:5000/a', '--src-tls-verify=false'], 5000],
+  ['localhost.test:5000/localhost:5000/a', ['docker://localhost.test:5000/localhost:5000/a'], undefined],
+])('only a name on the host opens its port: %s', (image, args, hostPort) => {
+  expect(planPull({ image }, 5000)).toEqual({ args, hostPort })
+})
+
+test("the host's registry is closed by default", () => {
+  expect(() => planPull({ image: 'localhost:5000/a' })).toThrow('--local-registry 5000')
 })
 
 test('any request is either understood or refused', () => {

@@ -18,7 +18,7 @@ export class Workbench {
   }
 
   /** For `fromImage('archive:NAME')`. */
-  upload(name: string, body: Buffer, key = this.server.key): Promise<Response> {
+  upload(name: string, body: Buffer | ReadableStream, key = this.server.key): Promise<Response> {
     return fetch(`${this.server.url}/berth/v1/archives/${name}`, { method: 'PUT', headers: { 'x-api-key': key }, body })
   }
 

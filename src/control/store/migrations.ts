@@ -200,8 +200,19 @@ async function templateBuilds({ schema }: Kysely<unknown>): Promise<void> {
   ])
 }
 
+async function buildProducts({ schema }: Kysely<unknown>): Promise<void> {
+  await schema
+    .createTable('build_products')
+    .addColumn('id', 'text', key)
+    .addColumn('tenant', 'text', (column) => ofTenant(column).notNull())
+    .addColumn('size', 'bigint', required)
+    .execute()
+  await createIndexes(schema, [['build_products', 'tenant']])
+}
+
 /** Applied in order of name. One that has been released is never edited. */
 export const migrations: Record<string, Migration> = {
   '0001-initial': { up: initial },
   '0002-template-builds': { up: templateBuilds },
+  '0003-build-products': { up: buildProducts },
 }

@@ -14,6 +14,14 @@ export interface PortSettings {
   maskHost?: string
 }
 
+/** How a template's start command is run, as a user and in a folder. */
+export interface Start {
+  command?: string
+  ready: string
+  user: string
+  workdir: string
+}
+
 /** What a sandbox takes from its template, and passes on to its snapshots. */
 export interface Makeup {
   image: string
@@ -25,15 +33,18 @@ export interface Makeup {
   guardedPorts?: number[]
   /** What its image makes the default, for a build that starts from it. */
   defaults?: { user: string; workdir: string }
+  /** Run again whenever it boots from a disk alone. */
+  start?: Start
 }
 
-export const makeupOf = ({ image, isBuilt, resources, env, guardedPorts, defaults }: Makeup): Makeup => ({
+export const makeupOf = ({ image, isBuilt, resources, env, guardedPorts, defaults, start }: Makeup): Makeup => ({
   image,
   isBuilt,
   resources,
   env,
   guardedPorts,
   defaults,
+  start,
 })
 
 export const builtImageOf = ({ image, isBuilt }: Makeup) => (isBuilt ? image : null)
@@ -47,6 +58,8 @@ export interface SandboxSpec extends Makeup {
   ports?: PortSettings
   /** Encrypted, as rules hold credentials. It can be replaced later. */
   sealedEgress?: string
+  /** The port of a registry on its worker. Only a build's pull has one, and its tenant can do nothing but kill it. */
+  hostPort?: number
 }
 
 export interface Sandbox {

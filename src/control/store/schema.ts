@@ -97,7 +97,9 @@ export interface Schema {
   }
   build_logs: { build: string; number: number; entry_json: string }
   tags: { template: string; tag: string; build: string; created_at: number }
-  /** Files for builds. One that is incomplete has no size or digest. */
+  /** The snapshots, by ID, and the images, by digest, that builds have made, with what each added to the store. */
+  build_products: { id: string; tenant: string; size: number }
+  /** Files for builds. One that is incomplete has no digest, and the size that is set aside for it. */
   uploads: {
     id: string
     tenant: string

@@ -17,16 +17,17 @@ export async function unreferenced(db: Database, ids: string[]): Promise<string[
   return ids.filter((id) => !referenced.has(id))
 }
 
-/** Whether a template, a sandbox or its own hold refers to a built image. One query, so that it sees one moment. */
-export async function isImageReferenced(db: Database, { hold, digest }: BuiltImage): Promise<boolean> {
-  const found = await db
-    .selectFrom('templates')
-    .select('id')
-    .where((is) => is('id', '=', hold).or('built_image', '=', digest))
-    .unionAll(db.selectFrom('sandboxes').select('id').where('built_image', '=', digest).where('phase', '!=', 'ended'))
-    .limit(1)
-    .executeTakeFirst()
-  return Boolean(found)
+/** The same for built images, which their own holds also keep. One query, so that it sees one moment. */
+export async function unreferencedImages(db: Database, images: BuiltImage[]): Promise<BuiltImage[]> {
+  const [holds, digests] = [images.map(({ hold }) => hold), images.map(({ digest }) => digest)]
+  const users = (table: 'templates' | 'sandboxes') =>
+    db.selectFrom(table).select('built_image as id').where('built_image', 'in', digests)
+  const rows = await users('templates')
+    .union(users('sandboxes').where('phase', '!=', 'ended'))
+    .union(db.selectFrom('templates').select('id').where('id', 'in', holds))
+    .execute()
+  const referenced = new Set(rows.map(({ id }) => id))
+  return images.filter(({ hold, digest }) => !referenced.has(hold) && !referenced.has(digest))
 }
 
 /**

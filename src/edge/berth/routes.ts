@@ -86,7 +86,7 @@ export const routes = {
     body: 'bytes',
     answer: shapes.Uploaded,
   },
-  'DELETE /build-cache': { summary: "Empties the tenant's cache of build steps", scopes: owners },
+  'DELETE /build-cache': { summary: "Drops the tenant's cached steps, uploads and untagged builds", scopes: owners },
 
   'GET /workers': { summary: 'Lists the workers', scopes: operators, answer: z.array(shapes.Worker) },
   'POST /workers/{id}/drain': {

@@ -1,3 +1,4 @@
+import { restartIfBooted } from '../../builds/creation.ts'
 import { BerthError } from '../../common/errors.ts'
 import type { Worker } from '../../control/fleet.ts'
 import { isOnWorker } from '../../control/lifecycle/machine.ts'
@@ -9,7 +10,7 @@ import type { EdgeParts } from '../edge.ts'
 import { type Handlers, timeView } from './serve.ts'
 import type * as shapes from './shapes.ts'
 
-export function sandboxHandlers({ control, origin, domain }: EdgeParts) {
+export function sandboxHandlers({ control, builds, origin, domain }: EdgeParts) {
   const { db, fleet, lifecycle, templates, timeline, authority } = control
 
   function executionView({ state }: Sandbox, worker: Worker) {
@@ -82,7 +83,9 @@ export function sandboxHandlers({ control, origin, domain }: EdgeParts) {
       execution(await lifecycle.move((await ownSandbox(c, control)).id, body.worker)),
     'POST /sandboxes/{id}/recover': async (c, { body }) => {
       const sandbox = await ownSandbox(c, control)
-      return execution(await lifecycle.recover(sandbox.id, await snapshotOf(sandbox, body.snapshot)))
+      const recovered = await lifecycle.recover(sandbox.id, await snapshotOf(sandbox, body.snapshot))
+      await restartIfBooted(builds.parts, c.var.key, recovered)
+      return execution(recovered)
     },
   } satisfies Partial<Handlers>
 }

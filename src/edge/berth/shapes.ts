@@ -79,6 +79,7 @@ export const Event = z
       reason: z.string().optional(),
     }),
     z.object({ ...repeated, kind: z.literal('out_of_memory'), message: z.string() }),
+    z.object({ ...repeated, kind: z.literal('start_failed'), message: z.string() }),
   ])
   .meta({ id: 'Event' })
 export type Event = z.infer<typeof Event>

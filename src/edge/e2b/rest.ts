@@ -1,7 +1,7 @@
 import { Hono } from 'hono'
-import { createFrom, sized } from '../../builds/creation.ts'
+import { createFrom, restartIfBooted, sized } from '../../builds/creation.ts'
 import { BerthError, hasCode } from '../../common/errors.ts'
-import { SECOND } from '../../common/limits.ts'
+import { limits, SECOND } from '../../common/limits.ts'
 import { parse } from '../../common/parse.ts'
 import { listSandboxes, makeupOf, type Sandbox, type SandboxSpec } from '../../control/store/sandboxes.ts'
 import { splitReference } from '../../control/templates.ts'
@@ -32,10 +32,14 @@ const unbuilt: [feature: string, ...paths: string[]][] = [
 /** E2B's REST API. */
 export function e2bApi({ control, builds, domain, origin }: EdgeParts) {
   const { db, lifecycle, templates, snapshots, authority, fleet, networks, vault } = control
-  const connection = async (c: ApiContext, sandbox: Sandbox) => ({
-    ...connectionView(sandbox, domain(), await authority.issueToken(sandbox.id, c.var.key.id)),
-    trafficAccessToken: authority.trafficToken(sandbox, c.var.key.id),
-  })
+
+  async function connection(c: ApiContext, sandbox: Sandbox) {
+    await restartIfBooted(builds.parts, c.var.key, sandbox)
+    return {
+      ...connectionView(sandbox, domain(), await authority.issueToken(sandbox.id, c.var.key.id)),
+      trafficAccessToken: authority.trafficToken(sandbox, c.var.key.id),
+    }
+  }
 
   async function info(c: ApiContext) {
     const sandbox = await ownSandbox(c, control)
@@ -58,8 +62,8 @@ export function e2bApi({ control, builds, domain, origin }: EdgeParts) {
       throw new BerthError('invalid_argument', 'autoResume cannot be combined with a pause that drops memory')
     }
     const { tenant } = c.var.key
-    const template = await builds.template(c.var.key, body.templateID)
-    // A first use can take minutes, and nobody would know of a sandbox made for a client that has given up.
+    const template = await builds.template(c.var.key, body.templateID, limits.firstUse)
+    // A first use takes long, and nobody would know of a sandbox made for a client that has given up.
     if (c.req.raw.signal.aborted) throw new BerthError('unavailable', 'the client has gone')
     const size = { cpus: body.cpuCount, memoryMiB: body.memoryMB, diskMiB: body.diskSizeMB }
     const metadata = body.metadata ?? {}
@@ -128,7 +132,7 @@ export function e2bApi({ control, builds, domain, origin }: EdgeParts) {
     .route('/secrets', secretsApi(vault))
     .get('/sandboxes/:id/metrics', readers, metrics)
     .delete('/sandboxes/:id', owners, async (c) => {
-      await lifecycle.kill((await ownSandbox(c, control)).id)
+      await lifecycle.kill((await ownSandbox(c, control, { evenPulling: true })).id)
       return c.body(null, 204)
     })
     .post('/sandboxes/:id/timeout', owners, async (c) => {

@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
 import { z } from 'zod'
-import type { Recipe, Step } from '../../builds/recipe.ts'
+import { imageName, type Recipe, type Step } from '../../builds/recipe.ts'
 import { limits } from '../../common/limits.ts'
 import { DEFAULT_TAG, splitReference } from '../../control/templates.ts'
 import { notBuilt } from '../api.ts'
@@ -84,7 +84,7 @@ const CLIENTS_DEFAULT_IMAGE = /^e2bdev\/base(:latest)?$/
 
 export const StartBuild = z
   .strictObject({
-    fromImage: optional(z.string().regex(/^[\w[][!-~]{0,999}$/, 'is not the name of an image')),
+    fromImage: optional(text),
     fromTemplate: optional(text),
     fromImageRegistry: optional(Registry),
     steps: optional(z.array(BuildStep).max(limits.buildSteps)),
@@ -105,7 +105,7 @@ export const StartBuild = z
     }): Recipe => ({
       origin:
         image && !CLIENTS_DEFAULT_IMAGE.test(image)
-          ? { image, credentials: fromImageRegistry }
+          ? { image: imageName(image, steps), credentials: fromImageRegistry }
           : { template: fromTemplate },
       steps,
       start: startCmd || readyCmd ? { command: startCmd || undefined, ready: readyCmd || 'true' } : undefined,

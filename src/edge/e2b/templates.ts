@@ -1,14 +1,46 @@
 import { Hono } from 'hono'
 import { readLog } from '../../builds/build-log.ts'
 import type { Builds } from '../../builds/builds.ts'
+import type { Build } from '../../builds/catalogue.ts'
 import { sized } from '../../builds/creation.ts'
 import { parse } from '../../common/parse.ts'
 import type { ControlPlane } from '../../control/control-plane.ts'
-import { BASE_TEMPLATE, type Entry, splitReference, templateNotFound } from '../../control/templates.ts'
+import {
+  BASE_TEMPLATE,
+  type Entry,
+  splitReference,
+  type TemplateSpec,
+  templateNotFound,
+} from '../../control/templates.ts'
 import { type ApiContext, type ApiEnv, bodyOf, queryOf } from '../api.ts'
 import { owners, readers } from '../permissions.ts'
 import * as requests from './template-requests.ts'
 import { ENVD_VERSION } from './views.ts'
+
+/** The server's own have a size, and no builds. */
+function summary({ id, alias = id, isPublic, createdAt, ...own }: Entry & Partial<TemplateSpec>, all: Build[]) {
+  const build = all.find(({ isDefault }) => isDefault) ?? all[0]
+  const { resources } = build ?? own
+  return {
+    templateID: id,
+    aliases: [alias],
+    names: [alias],
+    public: isPublic,
+    buildID: build?.id ?? id,
+    buildStatus: build?.status ?? (isPublic ? 'ready' : 'error'),
+    buildCount: all.length,
+    cpuCount: resources?.cpus ?? 0,
+    memoryMB: resources?.memoryMiB ?? 0,
+    diskSizeMB: resources?.diskMiB ?? 0,
+    envdVersion: ENVD_VERSION,
+    createdAt: new Date(createdAt),
+    updatedAt: new Date(all[0]?.createdAt ?? createdAt),
+    // Berth keeps none of these, and clients need them to be there.
+    createdBy: null,
+    lastSpawnedAt: null,
+    spawnCount: 0,
+  }
+}
 
 /** E2B's routes for templates. `origin` is where clients reach this server. */
 export function templatesApi(control: ControlPlane, builds: Builds, origin: () => string) {
@@ -26,8 +58,8 @@ export function templatesApi(control: ControlPlane, builds: Builds, origin: () =
       diskMiB: Math.max(usual.diskMiB, size.minFreeDiskMb ?? 0),
     }
     const resources = sized(usual, wanted, builds.parts.maxResources)
-    const { template, build } = await builds.catalogue.register(tenant, name, { tags, resources })
-    return c.json({ templateID: template, buildID: build, aliases: [name], names: [name], public: false, tags }, 202)
+    const { template, id } = await builds.catalogue.register(tenant, name, { tags, resources })
+    return c.json({ templateID: template, buildID: id, aliases: [name], names: [name], public: false, tags }, 202)
   }
 
   async function status(c: ApiContext) {
@@ -40,29 +72,10 @@ export function templatesApi(control: ControlPlane, builds: Builds, origin: () =
     return c.json({ templateID: template, buildID: id, status, logs: [], logEntries, reason: failure ?? undefined })
   }
 
-  async function summary(tenant: string, { id, alias = id, isPublic, createdAt }: Entry) {
-    const [current, all] = [await templates.find(tenant, id), await builds.catalogue.builds(id)]
-    const build = all.find((build) => build.id === current?.build) ?? all[0]
-    const resources = (current ?? build)?.resources
-    return {
-      templateID: id,
-      aliases: [alias],
-      names: [alias],
-      public: isPublic,
-      buildID: build?.id ?? id,
-      buildStatus: build?.status ?? (current ? 'ready' : 'error'),
-      buildCount: all.length,
-      cpuCount: resources?.cpus ?? 0,
-      memoryMB: resources?.memoryMiB ?? 0,
-      diskSizeMB: resources?.diskMiB ?? 0,
-      envdVersion: ENVD_VERSION,
-      createdAt: new Date(createdAt),
-      updatedAt: new Date(all[0]?.createdAt ?? createdAt),
-      // Berth keeps none of these, and clients need them to be there.
-      createdBy: null,
-      lastSpawnedAt: null,
-      spawnCount: 0,
-    }
+  async function list(c: ApiContext) {
+    const entries = await templates.list(c.var.key.tenant)
+    const all = Map.groupBy(await builds.catalogue.builds(entries.map(({ id }) => id)), (build) => build.template)
+    return c.json(entries.map((entry) => summary(entry, all.get(entry.id) ?? [])))
   }
 
   return new Hono<ApiEnv>()
@@ -88,11 +101,7 @@ export function templatesApi(control: ControlPlane, builds: Builds, origin: () =
       return c.body(null, 202)
     })
     .get('/templates/:id/builds/:build/status', readers, status)
-    .get('/templates', readers, async (c) => {
-      const summaries = []
-      for (const entry of await templates.list(c.var.key.tenant)) summaries.push(await summary(c.var.key.tenant, entry))
-      return c.json(summaries)
-    })
+    .get('/templates', readers, list)
     .get('/templates/:id/tags', readers, async (c) => {
       const tags = await builds.catalogue.tags((await templateOf(c)).id)
       return c.json(

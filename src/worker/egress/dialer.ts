@@ -54,6 +54,11 @@ export class Dialer {
     return step(toProxy, (socket) => through(socket, target, login))
   }
 
+  /** Past every rule, so only for a port that the operator has named. */
+  dialHost(port: number): Promise<Socket> {
+    return direct('127.0.0.1', port)
+  }
+
   async #reachProxy({ host, port, tls: secure }: EgressProxy): Promise<Socket> {
     const [address] = isIP(host) ? [host] : await this.resolve(host)
     if (!address) throw new BerthError('permission_denied', `its proxy ${host} has no address that is open`)
