@@ -1,8 +1,9 @@
 import { readFileSync } from 'node:fs'
 import { type Command, Option } from 'commander'
 import { BerthClient } from '../client/client.ts'
-import { BerthError, hasCode } from '../common/errors.ts'
+import { hasCode } from '../common/errors.ts'
 import { DEFAULT_DATA_FOLDER, envFileIn, readEnvFile } from './env-file.ts'
+import { mistake } from './failure.ts'
 import { variable } from './secrets.ts'
 import { isOrigin, origin, path } from './values.ts'
 
@@ -38,8 +39,6 @@ export const withConnection = (command: Command) =>
         .argParser(path)
         .helpGroup(GROUP),
     )
-
-const mistake = (message: string) => new BerthError('invalid_argument', message)
 
 function dataFolder(folder: string): Source {
   const name = envFileIn(folder)

@@ -2,8 +2,14 @@ export const say = (line: string) => console.log(line)
 
 export const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 
+let first: Promise<NodeJS.Signals> | undefined
+
 /** Later signals are absorbed: npm forwards the Ctrl-C that the terminal has already sent. */
-export const stopSignal = () =>
-  new Promise<void>((resolve) => {
-    for (const name of STOP_SIGNALS) process.on(name, () => resolve())
+export function firstSignal(): Promise<NodeJS.Signals> {
+  first ??= new Promise((resolve) => {
+    for (const name of STOP_SIGNALS) process.on(name, () => resolve(name))
   })
+  return first
+}
+
+export const stopSignal = () => firstSignal().then(() => {})

@@ -1,6 +1,7 @@
 import { join } from 'node:path'
 import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
+import { shellQuote } from '../common/shell.ts'
 import { generateApiKey } from '../control/api-keys.ts'
 import { tryLock } from '../linux/descriptors.ts'
 import { type ControlSetup, controlSecrets, startControlChild } from './control-child.ts'
@@ -16,8 +17,6 @@ export interface UpOptions extends ControlSetup, WorkerSetup {
 
 const DRAIN = 3 * SECOND
 const SWEEP_EVERY = 2 * SECOND
-
-const forShell = (path: string) => (/^[\w./-]+$/.test(path) ? path : `'${path.replaceAll("'", `'\\''`)}'`)
 
 /** Runs a control process and its workers until a signal comes, and then pauses every sandbox. */
 export async function up(options: UpOptions): Promise<void> {
@@ -49,7 +48,7 @@ export async function up(options: UpOptions): Promise<void> {
     await Promise.all([control, ...workers].map((child) => child.stop('hang up')))
     throw error
   })
-  say(`Berth is serving at ${url.origin}. To point E2B's clients at it:\n  . ${forShell(data.envFile)}`)
+  say(`Berth is serving at ${url.origin}. To point E2B's clients at it:\n  . ${shellQuote(data.envFile)}`)
 
   await Promise.race([stopped, control.gaveUp])
   say('Pausing sandboxes; they resume on access after the next start')

@@ -16,6 +16,23 @@ export const matching = (isValid: (text: string) => boolean, advice: string) => 
   return text
 }
 
+export const oneOf = (choices: readonly string[]) =>
+  matching((text) => choices.includes(text), `It must be one of ${choices.join(', ')}.`)
+
+export function yesOrNo(text: string): boolean {
+  if (!/^(true|yes|on|1|false|no|off|0)$/i.test(text)) throw new InvalidArgumentError('It must be true or false.')
+  return /^(true|yes|on|1)$/i.test(text)
+}
+
+/** Collects `NAME=VALUE`. A name alone takes its value from `usual`. */
+export const pairs =
+  (usual: Record<string, string | undefined> = {}) =>
+  (text: string, earlier: Record<string, string> = {}) => {
+    const [name = '', value = usual[name]] = text.split(/=(.*)/s, 2)
+    if (!name || typeof value !== 'string') throw new InvalidArgumentError('It needs a value, as NAME=VALUE.')
+    return { ...earlier, [name]: value }
+  }
+
 export const repeatable =
   <T>(one: (text: string) => T) =>
   (text: string, earlier: T[] = []) => [...earlier, one(text)]
@@ -30,7 +47,7 @@ export function path(text: string): string {
   return resolve((isMovedByNpm && process.env.INIT_CWD) || '', text)
 }
 
-const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: 24 * HOUR }
+export const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: 24 * HOUR }
 
 /** In milliseconds. */
 export function duration(text: string): number {

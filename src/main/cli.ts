@@ -1,10 +1,12 @@
-import { program } from '../cli/program.ts'
+import { Exit } from '../cli/failure.ts'
+import { warn } from '../cli/output.ts'
+import { programFor } from '../cli/program.ts'
 import { messageOf } from '../common/errors.ts'
 
 try {
-  await program.parseAsync()
+  await (await programFor(process.argv[2])).parseAsync()
 } catch (error) {
-  console.error(`berth: ${messageOf(error)}`)
-  process.exitCode = 1
+  if (messageOf(error)) warn(messageOf(error))
+  process.exitCode = error instanceof Exit ? error.code : 1
 }
 process.exit()

@@ -1,0 +1,29 @@
+import { BerthError, hasCode, messageOf } from '../common/errors.ts'
+
+export const mistake = (message: string) => new BerthError('invalid_argument', message)
+
+/** Ends the program with this code, and says nothing unless it has a message. */
+export class Exit extends Error {
+  constructor(
+    readonly code: number,
+    message = '',
+  ) {
+    super(message)
+  }
+}
+
+/** The server words its errors for any client. This gives the cause, and the next step in commands. */
+export function advised(error: unknown, server: { url: string; keyFrom: string }): string {
+  const message = messageOf(error)
+  const [, id, state] = /^sandbox (\w+) (?:was not found: it )?(?:is|was) (paused|lost|unreachable)/.exec(message) ?? []
+  if (state === 'paused') return `sandbox ${id} is paused\nResume it with \`berth resume ${id}\``
+  if (state) return `${message}\n\`berth recover ${id}\` rolls it back to a snapshot`
+  if (hasCode(error, 'no_answer') && message.includes(server.url))
+    return `${message}\nIf the server is not running, start it with \`sudo berth up\`; if it is elsewhere, set E2B_API_URL`
+  if (hasCode(error, 'unauthenticated') && message.includes('API key'))
+    return `${server.url} refused the key in ${server.keyFrom}: ${message}\nOn the server, \`sudo berth env\` prints the operator's key`
+  if (hasCode(error, 'permission_denied') && message.includes('scope'))
+    return `${message}\nAn operator can make such a key with \`berth keys create --scope\``
+  const [, kind] = /^(template|sandbox|worker|key) \S+ was not found/.exec(message) ?? []
+  return kind ? `${message}\n\`berth ${kind === 'sandbox' ? '' : `${kind}s `}ls\` lists those that there are` : message
+}
