@@ -1,10 +1,13 @@
-import { readFileSync, writeFileSync } from 'node:fs'
+import assert from 'node:assert/strict'
+import { readFileSync, truncateSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import type { Server } from '../test/support/server.ts'
-import { download, upload } from './public-api.ts'
+import { Endpoint } from './endpoint.ts'
+import { curl } from './load.ts'
 import { type Row, summarize } from './report.ts'
 import { create } from './target.ts'
 
-const GIB_IN_MIB = 1024
+const GiB = 2 ** 30
 /** Makes the kernel start a process's peak again from its present size. */
 const RESET_PEAK = '5'
 
@@ -30,8 +33,12 @@ export async function* memoryGrowth(server: Server): AsyncGenerator<Row> {
     while (!done) agent.push(await Bun.sleep(20).then(agentSize))
   }
   const transfer = async () => {
-    await upload(server.client, sandbox, GIB_IN_MIB)
-    await download(server.client, sandbox, GIB_IN_MIB)
+    const endpoint = Endpoint.of(sandbox, server.url)
+    const [url, zeros] = [endpoint.fileUrl('large'), join(server.dataDir, 'zeros')]
+    writeFileSync(zeros, '')
+    truncateSync(zeros, GiB)
+    await curl(url, { ...endpoint.headers(), 'content-type': 'application/octet-stream' }, '-XPOST', '-T', zeros)
+    assert.equal((await curl(url, endpoint.headers())).received, GiB)
     done = true
   }
   await Promise.all([sample(), transfer()])

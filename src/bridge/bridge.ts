@@ -15,6 +15,7 @@ import {
   BRIDGE_UID_BASE,
   type BridgeCalls,
   type BridgeConfig,
+  type Served,
 } from '../wire/bridge-calls.ts'
 import type { ManagerCalls } from '../wire/manager-calls.ts'
 import { AGENT_PROTOCOL } from '../wire/operations.ts'
@@ -61,11 +62,15 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
     process.exit(0)
   }
 
+  let served: Served | undefined
+  let released: SocketLink | undefined
   const calls = (link: SocketLink): BridgeCalls => ({
-    identify: async () => ({ sandbox: config.sandbox, generation: config.generation }),
+    identify: async (claim) => (served ??= claim),
     async release() {
+      if (released === link) return
       relay.fence()
       await synchronize(guest)
+      released = link
       if (manager?.link === link) relay.connect(link)
     },
     async open(state) {

@@ -43,6 +43,10 @@ export class DataFolder {
   }
 
   /** A folder for each generation that the worker runs. */
+  pool(name: string): string {
+    return join(this.worker(name), 'pool')
+  }
+
   executions(name: string): string {
     return join(this.worker(name), 'executions')
   }

@@ -1,4 +1,5 @@
 import type { S3Settings } from '../storage/s3-settings.ts'
+import type { PoolSettings } from '../worker/pool.ts'
 import type { LogLevel } from './logger.ts'
 
 // What the command line tells the workers that it starts.
@@ -18,6 +19,7 @@ export interface WorkerConfig {
   dataDir: string
   name: string
   slots: number
+  pool: PoolSettings
   builds: Builds
   /** New guests get the first, which `builds` is for. Snapshots of the others can be restored. */
   runtimes: [RuntimeName, ...RuntimeName[]]

@@ -15,6 +15,8 @@ export interface WorkerSetup extends ProvisionOptions {
   dataDir: string
   logLevel: LogLevel
   slots?: number
+  poolSize: number
+  poolMib: number
   storeCacheMib: number
   egressOpen?: string[]
   dnsServer?: string[]
@@ -42,6 +44,7 @@ export function startWorkerChild(
     ...own,
     dataDir: data.root,
     slots,
+    pool: { size: options.poolSize, bytes: options.poolMib * MiB },
     egress,
     logLevel: options.logLevel,
     storeCacheBytes: options.storeCacheMib * MiB,

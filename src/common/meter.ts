@@ -6,6 +6,10 @@ export const instruments = {
     repairs_total: { help: 'Operations sent again, to a later execution, after a refusal', labelNames: [] },
     route_lookups_total: { help: 'Operations started, by whether their route was cached', labelNames: ['cache'] },
     verdicts_total: { help: "This worker's verdicts on streams", labelNames: ['verdict', 'reason'] },
+    launches_total: {
+      help: 'Guests that this worker gave to sandboxes, from its pool or cold',
+      labelNames: ['source'],
+    },
     suspensions_total: { help: 'Streams that this worker detached without a verdict', labelNames: [] },
   },
   histograms: {
@@ -18,6 +22,7 @@ export const instruments = {
     workers: { help: "The cluster's workers", labelNames: ['state'] },
     slots: { help: 'Sandboxes on workers, and room for more on those that are ready', labelNames: ['state'] },
     open_operations: { help: 'Operations open at this edge', labelNames: [] },
+    pooled_guests: { help: "Guests that are ready in this worker's pool", labelNames: [] },
     lease_remaining_seconds: { help: "What is left of this worker's lease", labelNames: [] },
   },
 } as const

@@ -98,6 +98,7 @@ export function createControlPlane(parts: ControlParts) {
       return {
         leaseMs,
         keys: signer.bundle,
+        base: { image: renewal.premises.baseImage, resources: parts.baseResources },
         cluster: await addresses.changedFrom(renewal.machine.clusterDigest),
         placed: placed.map(({ sandbox, generation }) => ({ sandbox, generation })),
       }

@@ -90,6 +90,11 @@ export class Cgroup {
     return this
   }
 
+  /** 1 is what a new cgroup has. */
+  setCpuShare(share: number): void {
+    this.#write('cpu', this.#v1 ? 'cpu.shares' : 'cpu.weight', Math.round(share * (this.#v1 ? 1024 : 100)))
+  }
+
   /** At the ceiling, tasks wait instead of being killed. Version 2 does that anyway, in `setMemoryCeiling`. */
   spareFromKiller(): void {
     if (this.#v1) this.#write('memory', 'memory.oom_control', 1)

@@ -30,12 +30,13 @@ import { startWorker } from '../worker/worker.ts'
 
 const RUNTIMES = { firecracker, gvisor }
 
+let host: LocalHost | undefined
 let worker: Awaited<ReturnType<typeof startWorker>> | undefined
 
-/** Its guests outlive it, for the next start to adopt. */
+/** Its sandboxes' guests outlive it, for the next start to adopt. */
 async function exit(code: number): Promise<void> {
   worker?.lease.stop()
-  await worker?.manager.settle()
+  await Promise.all([worker?.manager.settle(), host?.close()])
   process.exit(code)
 }
 
@@ -104,6 +105,22 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
     script: join(artifacts.folder(builds.bridge, 'bridge'), 'bridge.js'),
   }
 
+  host = new LocalHost({
+    folder: data.executions(name),
+    runtimes: { offered: [RUNTIMES[first], ...others.map((name) => RUNTIMES[name])], known: Object.values(RUNTIMES) },
+    boots: new BootSnapshots(data.boots, { artifacts, bootMs }),
+    bootMs,
+    builds,
+    bridge,
+    artifacts,
+    fetched: store.fetched,
+    store: store.snapshots,
+    dialer,
+    poolFolder: data.pool(name),
+    pool: config.pool,
+    log,
+    meter,
+  })
   worker = await startWorker({
     slots,
     clock,
@@ -124,18 +141,7 @@ async function start(config: WorkerConfig, secrets: WorkerSecrets): Promise<void
       store: await store.claim(cluster.cluster),
       baseImage: builds.image,
     },
-    host: new LocalHost({
-      folder: data.executions(name),
-      runtimes: { offered: [RUNTIMES[first], ...others.map((name) => RUNTIMES[name])], known: Object.values(RUNTIMES) },
-      boots: new BootSnapshots(data.boots, { artifacts, bootMs }),
-      bootMs,
-      builds,
-      bridge,
-      artifacts,
-      fetched: store.fetched,
-      store: store.snapshots,
-      dialer,
-    }),
+    host,
     records: new RecordFolder(join(folder, 'records')),
     dialControl: () => network.dial(cluster.control(), { role: 'control' }),
     listen: (accept) =>

@@ -8,10 +8,12 @@ export interface GatewayState {
   egress: EgressPolicy
 }
 
+export type Served = { sandbox: string; generation: number }
+
 /** The sandbox manager's calls to a bridge. They have no schemas, which keeps each bridge process small. */
 export interface BridgeCalls {
-  /** The sandbox and generation that the bridge was started for. */
-  identify(): Promise<{ sandbox: string; generation: number }>
+  /** Returns the sandbox and generation that it serves. The first call of its life decides those. */
+  identify(claim: Served): Promise<Served>
   /** The manager has verified the transport: greet the agent, and carry the manager's own streams. */
   release(): Promise<void>
   /** Carries callers' streams, until the next fence or the end of this connection. */
@@ -32,8 +34,6 @@ export const BRIDGE_FREEZER_FD = 4
 export const BRIDGE_UID_BASE = 1_900_000_000
 
 export interface BridgeConfig {
-  sandbox: string
-  generation: number
   /** An empty folder that becomes the bridge's root. */
   jail: string
   /** What to write to the freezer's descriptor. */

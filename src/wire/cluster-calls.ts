@@ -34,12 +34,15 @@ export type SnapshotRef = z.infer<typeof SnapshotRef>
 export const Resources = z.object({ cpus: counter, memoryMiB: counter, diskMiB: counter })
 export type Resources = z.infer<typeof Resources>
 
-export const Launch = z.object({
+/** All that decides what a new guest is like. */
+export const Blueprint = z.object({ image: Digest, resources: Resources, snapshot: SnapshotRef.optional() })
+export type Blueprint = z.infer<typeof Blueprint>
+
+export const Launch = Blueprint.extend({
   sandbox: SandboxId,
   generation: counter,
-  image: Digest,
-  resources: Resources,
-  snapshot: SnapshotRef.optional(),
+  /** Others like it are to be expected, so it is worth a place in the pool. */
+  isFromTemplate: z.boolean().optional(),
 })
 export type Launch = z.infer<typeof Launch>
 
@@ -168,6 +171,8 @@ export const LeaseGrant = z.object({
   /** Every generation that is placed on the worker. The lease covers no other. */
   placed: z.array(Resident),
   keys: KeyBundle,
+  /** The template that every worker keeps warm. */
+  base: Blueprint.optional(),
   /** The addresses of all Berth's machines, which no sandbox may reach. Sent only when they have changed. */
   cluster: z.object({ addresses: strings, digest: z.string() }).optional(),
 })

@@ -10,6 +10,7 @@ import type { ManagerCalls } from '../wire/manager-calls.ts'
 import type { Arguments, ManagerOperation } from '../wire/operations.ts'
 import { readToEnd, type Stream } from '../wire/stream.ts'
 import type { Standing } from './admission.ts'
+import { boot } from './boot.ts'
 import { BridgeConnection } from './bridge-connection.ts'
 import type { Guest } from './host.ts'
 import type { RuntimeRecord } from './records.ts'
@@ -78,14 +79,10 @@ export class Execution implements Standing {
     return { state, activation: this.identity?.activation ?? 0 }
   }
 
-  /** Greets a new guest, and has it mount its root unless it was restored with one. */
+  /** Greets a new guest, and has it mount its root unless it has one. */
   async boot(): Promise<void> {
     const bridge = await this.#verifiedBridge()
-    if (this.record.launch.snapshot?.memory) return
-    const stream = bridge.operate('boot', {})
-    await Promise.all([this.guest.sendDisk(stream).then(() => stream.end()), readToEnd(stream)]).finally(() =>
-      stream.abort(finished),
-    )
+    if (!this.record.launch.snapshot?.memory && !this.guest.isWarm) await boot(bridge, this.guest)
   }
 
   async activate({ identity, history, env, keepStreams, network }: Activation): Promise<void> {
@@ -219,7 +216,7 @@ export class Execution implements Standing {
     })
     this.#bridge = bridge
     const { sandbox, generation } = this.record.launch
-    const serves = await this.#promptly(bridge.call('identify'))
+    const serves = await this.#promptly(bridge.call('identify', { sandbox, generation }))
     if (serves?.sandbox !== sandbox) throw new Unverified(deny('sandbox'), 'the bridge serves another sandbox')
     if (serves.generation !== generation)
       throw new Unverified(refresh('generation'), 'the bridge serves another generation')

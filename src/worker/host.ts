@@ -1,4 +1,4 @@
-import type { Activation, Launch, Needs, Offer, Resident, Sample } from '../wire/cluster-calls.ts'
+import type { Activation, Blueprint, Launch, Needs, Offer, Resident, Sample } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import type { Stream } from '../wire/stream.ts'
 
@@ -26,6 +26,8 @@ export interface Guest {
   readonly needs: Needs
   /** If so it has a kernel of its own, saving its memory cuts its transport, and a new bridge can dial another. */
   readonly isVirtualMachine: boolean
+  /** It comes from the pool, and has its root already. */
+  readonly isWarm?: boolean
   /** A new connection to the bridge, once all checks of bridge and transport have passed. */
   connect(): Promise<Link>
   /** Those checks again. Throws `Unverified`. */
@@ -56,6 +58,8 @@ export interface Supervisor {
 export interface Host {
   readonly offer: Offer
   start(launch: Launch): Promise<Guest>
+  /** Asks for guests to be started ahead of need. */
+  keepWarm?(blueprint: Blueprint): void
   /** Removes the leftovers of every generation but these, and returns the guests of those that it finds. */
   adopt(wanted: Resident[]): Promise<Map<string, Guest>>
   destroy(resident: Resident): Promise<void>

@@ -9,6 +9,7 @@ import { client } from '../wire/contract.ts'
 import type { Link } from '../wire/link.ts'
 import { Rpc } from '../wire/rpc.ts'
 import type { ClosedRanges } from './egress/closed-ranges.ts'
+import type { Host } from './host.ts'
 import type { SandboxManager } from './manager.ts'
 
 const RENEWALS_PER_LEASE = 3
@@ -20,6 +21,7 @@ interface Dependencies {
   self: Pick<Renewal, 'placement' | 'address' | 'offer' | 'slots' | 'premises'>
   dialControl(): Promise<Link>
   manager: SandboxManager
+  host: Pick<Host, 'keepWarm'>
   verifier: Verifier
   closed: Pick<ClosedRanges, 'ownAddresses' | 'setCluster'>
   clock: Clock
@@ -113,6 +115,7 @@ export class LeaseKeeper {
       }
       this.#leaseEnds = sent + grant.leaseMs
       granted(grant.placed, this.#leaseEnds)
+      if (grant.base) this.deps.host.keepWarm?.(grant.base)
       this.#first.resolve()
       this.#failures = 0
       this.#interval = grant.leaseMs / RENEWALS_PER_LEASE

@@ -5,6 +5,7 @@ import { bundle } from '../../src/cli/setup/programs.ts'
 import { identify, type ProcessIdentity, processChange } from '../../src/linux/process-identity.ts'
 import { socketPair } from '../../src/linux/unix-sockets.ts'
 import { type Frame, FrameParser, FrameType, typeOf } from '../../src/wire/frame.ts'
+import { Rpc } from '../../src/wire/rpc.ts'
 import { syncAnswer } from '../../src/wire/sync.ts'
 import { connectToBridge, startBridge } from '../../src/worker/machine/bridge-process.ts'
 import { NetworkNamespace } from '../../src/worker/machine/network-namespace.ts'
@@ -50,9 +51,15 @@ export class BareBridge implements AsyncDisposable {
     const program = { bun: process.execPath, script: `${jail}.js` }
     writeFileSync(program.script, PROGRAM)
     using network = await NetworkNamespace.create()
-    const pid = await startBridge(program, { ...serves, jail }, bridgeEnd, { freezer, entry: [] }, network.path)
+    const pid = await startBridge(program, jail, bridgeEnd, { freezer, entry: [] }, network.path)
     closeSync(bridgeEnd)
-    return new BareBridge(jail, identityOf(pid), farEnd)
+    const bridge = new BareBridge(jail, identityOf(pid), farEnd)
+    const link = await bridge.connect()
+    const rpc = new Rpc(link)
+    link.onFrame = (frame) => void rpc.receive(frame)
+    await rpc.call('identify', serves)
+    link.close(new Error('it has its name'))
+    return bridge
   }
 
   get hasEnded(): boolean {

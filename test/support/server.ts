@@ -18,6 +18,8 @@ process.env.E2B_DOMAIN = 'localhost:1'
 
 // A test's runtime is never left to the machine. The benchmark's is, as a user's would be.
 if (process.env.NODE_ENV === 'test') process.env.BERTH_RUNTIME ??= 'gvisor'
+// Most tests have few sandboxes, and would spend more on a pool than it saves. Its own tests turn it on.
+if (process.env.NODE_ENV === 'test') process.env.BERTH_POOL_SIZE ??= '0'
 export const RUNTIME = process.env.BERTH_RUNTIME
 
 /** What a worker has noted about one generation that it runs. */
@@ -126,7 +128,7 @@ export class Server {
   /** The generations that workers hold now: of one sandbox, or of all. */
   guests(sandbox?: { sandboxId: string }): GuestNote[] {
     const pattern = new Bun.Glob(`workers/*/executions/${sandbox?.sandboxId ?? '*'}.*/guest.json`)
-    return [...pattern.scanSync({ cwd: this.dataDir, absolute: true })].flatMap((path) => {
+    return [...pattern.scanSync({ cwd: this.dataDir, absolute: true, followSymlinks: true })].flatMap((path) => {
       const note = JSON.parse(readIfPresent(path) || 'null')
       if (!note) return []
       for (const folder of Object.values<string>(note.cgroup.folders)) this.#cgroups.add(join(folder, '..'))
@@ -152,7 +154,7 @@ export class Server {
     )
     return [
       ...processes.map((pid) => `process ${readIfPresent(`/proc/${pid}/cmdline`).slice(0, 200)}`),
-      ...new Bun.Glob('workers/*/executions/*').scanSync({ cwd: this.dataDir, onlyFiles: false }),
+      ...new Bun.Glob('workers/*/{executions,pool}/*').scanSync({ cwd: this.dataDir, onlyFiles: false }),
       ...[...this.#cgroups].filter((folder) => existsSync(folder)),
       ...this.output.split('\n').filter((line) => line.includes('"level":50')),
     ]

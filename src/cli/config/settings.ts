@@ -111,6 +111,8 @@ export const settings: Setting[] = [
     ['store <url>', 'keep snapshots in s3://BUCKET[/PREFIX] (default: in the data folder)', String],
     ['store-cache-mib <size>', "the bound on a worker's copies from the bucket", between(0, 2 ** 24), { default: 4096 }],
     ['slots <count>', 'the most sandboxes on one worker (default: by memory)', between(1, MAX_SLOTS)],
+    ['pool-size <count>', 'the guests that a worker keeps ready for each template in use', between(0, 1000), { default: 2 }],
+    ['pool-mib <size>', "the memory for all of a worker's ready guests", between(0, 2 ** 24), { default: 512 }],
     ['egress-open <range>', 'let sandboxes reach this range, which is not public', range, { isList: true }],
     ['dns-server <address>', "look sandboxes' names up here (default: the host's)", dnsServer, { isList: true }],
     ['upstream-proxy <url>', "send sandboxes' connections through this proxy", proxyUrl],

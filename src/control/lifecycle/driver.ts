@@ -136,6 +136,7 @@ export class Driver {
         image: spec.image,
         resources: spec.resources,
         snapshot: state.snapshot,
+        isFromTemplate: state.phase.name === 'starting' && state.phase.isFromTemplate,
       })
     } catch (error) {
       const reason = noteSetback(error, setbacks)

@@ -22,6 +22,8 @@ export interface NewSandbox {
   snapshot?: SnapshotRef
   lifeMs: number
   idempotencyKey?: string
+  /** As against a snapshot, a fork or a step of a build. Only these are pooled. */
+  isFromTemplate?: boolean
 }
 
 const noRoom = () => new BerthError('unavailable', 'no worker has room for another sandbox; try again shortly')
@@ -63,13 +65,15 @@ export class Lifecycle {
     return this.#turns.queue.isEmpty
   }
 
-  async create({ tenant, template, spec, snapshot, lifeMs, idempotencyKey }: NewSandbox): Promise<Sandbox> {
+  async create(request: NewSandbox): Promise<Sandbox> {
+    const { tenant, template, spec, snapshot, lifeMs, idempotencyKey, isFromTemplate } = request
     const { id } = await this.db.transaction().execute(async (tx) => {
       const requireRoom = await lockQuotas(tx, tenant, ['sandboxes', 'runningSandboxes'])
       const earlier = idempotencyKey && (await findByIdempotencyKey(tx, tenant, idempotencyKey))
       if (earlier) return earlier
       await requireRoom()
-      const state = machine.created(await this.#place({ needs: snapshot?.needs }, tx), this.newId(), snapshot)
+      const placement = await this.#place({ needs: snapshot?.needs }, tx)
+      const state = machine.created(placement, this.newId(), snapshot, isFromTemplate)
       await referTo(tx, spec, snapshot)
       const startedAt = Math.round(this.clock.now())
       const id = this.newId() as SandboxId

@@ -20,7 +20,13 @@ export type Paused = {
 
 export type Phase =
   /** A generation is being launched, closed to traffic. Its snapshot is not yet consumed. */
-  | { name: 'starting'; keepStreams: boolean; tried: WorkerId[]; otherwise: Paused | undefined }
+  | {
+      name: 'starting'
+      keepStreams: boolean
+      tried: WorkerId[]
+      otherwise: Paused | undefined
+      isFromTemplate?: boolean
+    }
   /** From here on the guest may have had input, so restoring its snapshot again would be a rollback. */
   | { name: 'activating'; keepStreams: boolean }
   | { name: 'running' }
@@ -54,8 +60,13 @@ export const identityOf = (sandbox: SandboxId, { generation, placement, activati
   activation,
 })
 
-export function created(placement: Placement, history: string, snapshot: SnapshotRef | undefined): State {
-  const phase: Phase = { name: 'starting', keepStreams: false, tried: [], otherwise: undefined }
+export function created(
+  placement: Placement,
+  history: string,
+  snapshot: SnapshotRef | undefined,
+  isFromTemplate?: boolean,
+): State {
+  const phase: Phase = { name: 'starting', keepStreams: false, tried: [], otherwise: undefined, isFromTemplate }
   return { phase, generation: 1, activation: 0, placement, history, snapshot }
 }
 

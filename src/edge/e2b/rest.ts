@@ -81,7 +81,14 @@ export function e2bApi({ control, builds, domain, origin }: EdgeParts) {
         egressSettings({ ...body.network, allow_internet_access: body.allow_internet_access }),
       ),
     }
-    const request = { tenant, template: template.id, spec, lifeMs: body.timeout, idempotencyKey }
+    const request = {
+      tenant,
+      template: template.id,
+      spec,
+      lifeMs: body.timeout,
+      idempotencyKey,
+      isFromTemplate: template.kind !== 'snapshot',
+    }
     const sandbox = await createFrom(builds.parts, c.var.key, template, request)
     noteOn(c.env.incoming).sandbox = sandbox.id
     return c.json(await connection(c, sandbox), 201)

@@ -42,7 +42,7 @@ function flagsFor(program: string): Promise<string[]> {
  * In a mount namespace, as newer releases mount things in their state folder. There the network's settings are
  * hidden, or release 20240729 would take every namespace on a recent kernel for the host's own, and refuse it.
  */
-const APART = [
+export const APART = [
   'unshare',
   '--mount',
   '--propagation=slave',

@@ -50,8 +50,8 @@ export class BootSnapshots {
     if (lock) await this.abandonBoot()
   }
 
-  abandonBoot(): Promise<void> {
-    return removeGuestFolder(join(this.folder, UNFINISHED))
+  async abandonBoot(): Promise<void> {
+    await removeGuestFolder(join(this.folder, UNFINISHED))
   }
 
   async #make(runtime: Runtime, pins: Pins, resources: Resources, saved: string): Promise<void> {

@@ -11,7 +11,6 @@ import { identifyStarted, type ProcessIdentity } from '../../linux/process-ident
 import { peerCredentials } from '../../linux/unix-sockets.ts'
 import { BRIDGE_SOCKET, type BridgeConfig } from '../../wire/bridge-calls.ts'
 import { BUN_FLAGS } from '../../wire/guest-layout.ts'
-import type { GuestFacts } from './guest-folder.ts'
 import type { SandboxCgroups } from './sandbox-cgroups.ts'
 import { type Processes, verifyPath } from './verification.ts'
 
@@ -23,15 +22,15 @@ export interface BridgeProgram {
 /** Starts a bridge in its execution's network namespace, and returns its PID once it listens. */
 export async function startBridge(
   program: BridgeProgram,
-  config: Omit<BridgeConfig, 'freezer'>,
+  jail: string,
   transportFd: number,
   cgroup: Pick<Cgroup, 'freezer' | 'entry'>,
   networkPath: string,
 ): Promise<number> {
-  mkdirSync(config.jail, { mode: 0o700 })
+  mkdirSync(jail, { mode: 0o700 })
   const { path, ...freezer } = cgroup.freezer
   const freezerFd = openSync(path, 'w')
-  const command = [program.bun, ...BUN_FLAGS, program.script, JSON.stringify({ ...config, freezer })]
+  const command = [program.bun, ...BUN_FLAGS, program.script, JSON.stringify({ jail, freezer } satisfies BridgeConfig)]
   const [first = '', ...rest] = [
     ...cgroup.entry,
     'nsenter',
@@ -58,8 +57,8 @@ export async function startBridge(
     stderr.destroy()
   }
   // It has made its socket, and needs only to find the worker's.
-  chownSync(config.jail, 0, 0)
-  chmodSync(config.jail, 0o711)
+  chownSync(jail, 0, 0)
+  chmodSync(jail, 0o711)
   return pid
 }
 
@@ -67,14 +66,13 @@ export const jailIn = (folder: string) => join(folder, 'bridge')
 
 export async function startGuestsBridge(
   program: BridgeProgram,
-  { sandbox, generation, site }: Pick<GuestFacts, 'sandbox' | 'generation' | 'site'>,
+  folder: string,
   { guest, bridge }: SandboxCgroups,
   transportFd: number,
   networkPath: string,
 ): Promise<ProcessIdentity> {
-  const config = { sandbox, generation, jail: jailIn(site.folder) }
   const cgroup = { freezer: guest.freezer, entry: bridge.entry }
-  return identifyStarted(await startBridge(program, config, transportFd, cgroup, networkPath), 'bridge')
+  return identifyStarted(await startBridge(program, jailIn(folder), transportFd, cgroup, networkPath), 'bridge')
 }
 
 /** Connects to whatever listens in the jail, and returns a link only if that proves to be the bridge. */

@@ -1,5 +1,5 @@
 import { renameSync, writeFileSync } from 'node:fs'
-import { rm } from 'node:fs/promises'
+import { realpath, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { CgroupLocation } from '../../linux/cgroup.ts'
 import { type ProcessIdentity, processChange } from '../../linux/process-identity.ts'
@@ -7,7 +7,7 @@ import { signal } from '../../linux/spawn.ts'
 import type { Site } from '../../runtimes/runtime.ts'
 import { readIfPresent } from '../../storage/durable-files.ts'
 import type { Pins } from '../../storage/manifest.ts'
-import type { Resident, Resources } from '../../wire/cluster-calls.ts'
+import type { Resources } from '../../wire/cluster-calls.ts'
 import { SandboxCgroups } from './sandbox-cgroups.ts'
 import type { Processes } from './verification.ts'
 
@@ -19,7 +19,7 @@ export function killProcess(recorded: ProcessIdentity): void {
 }
 
 /** What a later worker process needs in order to adopt a guest. */
-export interface GuestFacts extends Resident {
+export interface GuestFacts {
   site: Site
   resources: Resources
   pins: Pins
@@ -42,8 +42,11 @@ export async function readNote(folder: string): Promise<Note | undefined> {
   return text?.length ? JSON.parse(text.toString()) : undefined
 }
 
-export async function removeGuestFolder(folder: string): Promise<void> {
+/** Given a link, it removes that too. Returns the folder's real path. */
+export async function removeGuestFolder(path: string): Promise<string> {
+  const folder = await realpath(path).catch(() => path)
   const note = await readNote(folder)
   if (note) await new SandboxCgroups(note.cgroup).destroy()
-  await rm(folder, { recursive: true, force: true, maxRetries: 3 })
+  for (const each of new Set([folder, path])) await rm(each, { recursive: true, force: true, maxRetries: 3 })
+  return folder
 }

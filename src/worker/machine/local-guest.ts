@@ -1,7 +1,7 @@
 import { closeSync, existsSync, statfsSync } from 'node:fs'
 import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import { type Cancel, every } from '../../common/clock.ts'
+import { type Cancel, every, within } from '../../common/clock.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../common/limits.ts'
 import type { Cgroup } from '../../linux/cgroup.ts'
@@ -12,7 +12,11 @@ import type { Runtime, Started } from '../../runtimes/runtime.ts'
 import type { Artifacts } from '../../storage/artifacts.ts'
 import type { SnapshotStore } from '../../storage/snapshot-store.ts'
 import type { Needs, Sample } from '../../wire/cluster-calls.ts'
+import type { Link } from '../../wire/link.ts'
+import type { ManagerCalls } from '../../wire/manager-calls.ts'
 import type { Stream } from '../../wire/stream.ts'
+import { boot } from '../boot.ts'
+import { BridgeConnection } from '../bridge-connection.ts'
 import type { Dialer } from '../egress/dialer.ts'
 import { LocalNetwork } from '../egress/guest-network.ts'
 import type { Guest, SaveRequest, Supervisor } from '../host.ts'
@@ -28,6 +32,15 @@ import { type Processes, verifyPath } from './verification.ts'
 const SAMPLE_EVERY = 5 * SECOND
 const CHECKPOINT_TRIES = 8
 const SAVE_PREFIX = 'save-'
+
+const refuse = () => Promise.reject(new BerthError('wrong_state', 'this guest belongs to no sandbox'))
+const SERVES_NOBODY: ManagerCalls = {
+  violation: refuse,
+  resolve: refuse,
+  trustedRoots: refuse,
+  injection: refuse,
+  decided: refuse,
+}
 
 export const restoreFolderIn = (folder: string) => join(folder, 'restore')
 
@@ -64,6 +77,9 @@ export class LocalGuest implements Guest {
   readonly #cgroups: SandboxCgroups
   readonly #memory: MemoryGuard
   readonly #samples: Sample[] = []
+  isWarm = false
+  /** The connection that warmed it up, kept for the manager that claims it. */
+  #warmLink: Link | undefined
   #peer: PeerCredentials | undefined
   #stopSampling: Cancel | undefined
 
@@ -80,7 +96,35 @@ export class LocalGuest implements Guest {
     this.#memory = new MemoryGuard(this.cgroup, guest.resources.memoryMiB * MiB)
   }
 
-  async connect() {
+  /** Takes it as far as a guest can go that belongs to no sandbox. Returns the memory that it then holds. */
+  async warmUp({ isRestored }: { isRestored: boolean }): Promise<number> {
+    const link = await this.connect()
+    const bridge = new BridgeConnection(link, SERVES_NOBODY, () => (this.#warmLink = undefined))
+    const ready = bridge.call('release').then(() => (isRestored ? undefined : boot(bridge, this)))
+    await within(systemClock, this.parts.bootMs, ready, () => new Error('it did not answer in time'))
+    this.#warmLink = link
+    this.isWarm = true
+    // A template's own processes must not run on for nobody.
+    if (isRestored) this.freeze()
+    this.#cgroups.setYielding(false)
+    return this.cgroup.memory().held + this.#cgroups.bridge.memory().held
+  }
+
+  isWhole(): boolean {
+    return Boolean(this.#warmLink) && !this.death()
+  }
+
+  wake(): void {
+    this.cgroup.setFrozen(false)
+  }
+
+  async connect(): Promise<Link> {
+    const kept = this.#warmLink
+    this.#warmLink = undefined
+    if (kept) {
+      this.verify()
+      return kept
+    }
     const { bridge } = this.facts.processes
     if (!bridge || processChange(bridge) === 'has ended') await this.#replaceBridge()
     const { link, peer } = await connectToBridge(jailIn(this.facts.site.folder), this.#processes())
@@ -199,7 +243,7 @@ export class LocalGuest implements Guest {
     await rm(jailIn(facts.site.folder), { recursive: true, force: true })
     const transport = await parts.runtime.dial(this.#started(), parts.bootMs)
     const networkPath = `/proc/${facts.processes.runtime.pid}/ns/net`
-    const started = startGuestsBridge(parts.bridge, facts, this.#cgroups, transport, networkPath)
+    const started = startGuestsBridge(parts.bridge, facts.site.folder, this.#cgroups, transport, networkPath)
     facts.processes.bridge = await started.finally(() => closeSync(transport))
     writeNote(facts.site.folder, { cgroup: this.cgroup.location, guest: facts })
   }

@@ -27,6 +27,11 @@ export class SandboxCgroups {
     this.bridge.create({ cpus, memoryBytes: limits.bridgeMemory, tasks: BRIDGE_TASKS })
   }
 
+  /** A guest that yields gets a tenth of the usual share of a busy CPU. */
+  setYielding(isYielding: boolean): void {
+    this.guest.parent().setCpuShare(isYielding ? 0.1 : 1)
+  }
+
   async destroy(): Promise<void> {
     await Promise.all([this.guest.destroy(), this.bridge.destroy()])
     await this.guest.parent().destroy()

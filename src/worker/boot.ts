@@ -1,0 +1,13 @@
+import { readToEnd } from '../wire/stream.ts'
+import type { BridgeConnection } from './bridge-connection.ts'
+import type { Guest } from './host.ts'
+
+const finished = new Error('the boot has finished')
+
+/** Has a new guest mount its root, with the saved disk that it was launched from, if any. */
+export async function boot(bridge: BridgeConnection, guest: Pick<Guest, 'sendDisk'>): Promise<void> {
+  const stream = bridge.operate('boot', {})
+  await Promise.all([guest.sendDisk(stream).then(() => stream.end()), readToEnd(stream)]).finally(() =>
+    stream.abort(finished),
+  )
+}
