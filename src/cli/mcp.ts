@@ -4,11 +4,13 @@ import type { AddressInfo } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { getRequestListener } from '@hono/node-server'
 import { Command, InvalidArgumentError } from 'commander'
-import { BerthError, messageOf } from '../common/errors.ts'
+import { messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import type { Servers } from '../mcp/server.ts'
+import { examples } from './commands/define.ts'
 import { type ConnectionOptions, connect, findServer, withConnection } from './connection.ts'
 import { isLoopback } from './env-file.ts'
+import { mistake } from './failure.ts'
 import { variable } from './secrets.ts'
 import { say, stopSignal } from './shared.ts'
 import { origin } from './values.ts'
@@ -21,7 +23,7 @@ interface McpOptions extends ConnectionOptions {
   behindProxy?: boolean
 }
 
-const DEFAULT_ADDRESS = '127.0.0.1:7481'
+const DEFAULT_ADDRESS = '127.0.0.1:7490'
 const TIME_TO_END_COMMANDS = 3 * SECOND
 
 function address(text: string): string {
@@ -33,13 +35,10 @@ function address(text: string): string {
 async function serveOverHttp(servers: Servers, options: McpOptions, stopped: Promise<void>): Promise<void> {
   const { listen, publicUrl, behindProxy } = options
   const { hostname, port } = new URL(`tcp://${listen === true ? DEFAULT_ADDRESS : listen}`)
-  if (options.keyFile) throw new BerthError('invalid_argument', '--listen takes no --key-file: callers bring their own')
+  if (options.keyFile) throw mistake('--listen takes no --key-file: callers bring their own')
   if (!isLoopback(hostname) && !(behindProxy && publicUrl)) {
     const advice = 'it needs a TLS proxy in front, --behind-proxy and --public-url'
-    throw new BerthError(
-      'invalid_argument',
-      `${hostname} is not a loopback address, and requests carry keys: ${advice}`,
-    )
+    throw mistake(`${hostname} is not a loopback address, and requests carry keys: ${advice}`)
   }
   const berthUrl = options.url ?? ((!options.dataDir && variable('E2B_API_URL')) || findServer(options).url)
   const hostnames = ['localhost', '127.0.0.1', '[::1]', hostname, ...(publicUrl ? [new URL(publicUrl).hostname] : [])]
@@ -56,10 +55,7 @@ async function serveOverHttp(servers: Servers, options: McpOptions, stopped: Pro
   )
   const server = createServer(listener)
   await once(server.listen(Number(port), hostname.replace(/^\[|\]$/g, '')), 'listening').catch((error) => {
-    throw new BerthError(
-      'unavailable',
-      `cannot listen on ${hostname}:${port}: ${messageOf(error)}\nPass another --listen`,
-    )
+    throw mistake(`cannot listen on ${hostname}:${port}: ${messageOf(error)}\nPass another --listen`)
   })
   const own = publicUrl ?? `http://${hostname}:${(server.address() as AddressInfo).port}`
   say(`MCP is served at ${new URL(MCP_PATH, own)} for ${berthUrl}. Send a Berth key as the bearer token.`)
@@ -70,8 +66,7 @@ async function serveOverHttp(servers: Servers, options: McpOptions, stopped: Pro
 async function mcp(options: McpOptions): Promise<void> {
   const servers = new (await import('../mcp/server.ts')).Servers()
   if (options.listen) await serveOverHttp(servers, options, stopSignal())
-  else if (options.publicUrl || options.behindProxy)
-    throw new BerthError('invalid_argument', '--public-url and --behind-proxy go with --listen')
+  else if (options.publicUrl || options.behindProxy) throw mistake('--public-url and --behind-proxy go with --listen')
   else {
     if (process.stdin.isTTY)
       console.error('Waiting for an MCP client on stdin. `berth mcp --help` says how to add one.')
@@ -87,9 +82,9 @@ export const mcpCommand = () =>
     .option('--public-url <url>', 'the address that MCP clients use', origin)
     .addHelpText(
       'after',
-      `
-Examples:
-  {"mcpServers": {"berth": {"command": "berth", "args": ["mcp"]}}}   in an agent's settings
-  berth mcp --listen                                                 callers send "Authorization: Bearer KEY"`,
+      examples([
+        `{"mcpServers": {"berth": {"command": "berth", "args": ["mcp"]}}}   # in an agent's settings`,
+        'berth mcp --listen   # callers send "Authorization: Bearer KEY"',
+      ]),
     )
     .action(mcp)

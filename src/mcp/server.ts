@@ -23,6 +23,7 @@ const LONGEST_ERROR = 2000
 const NEXT_STEPS: Partial<Record<ErrorCode, string>> = {
   unauthenticated: 'Ask the user to give this MCP server a valid Berth key.',
   permission_denied: 'If it is the key that lacks a scope, ask the user for one with the scope "sandboxes".',
+  being_built: 'No sandbox was made. Call create_sandbox again to go on waiting, or use "base" meanwhile.',
   quota_exceeded: 'Remove or pause a sandbox that you no longer need, and try again.',
   rate_limited: 'Wait a second, and try again.',
   unavailable: 'Try again shortly. If there is no room, remove or pause a sandbox that you no longer need.',

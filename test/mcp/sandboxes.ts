@@ -1,4 +1,4 @@
-import { expect, spyOn, test } from 'bun:test'
+import { expect, test } from 'bun:test'
 import { InMemoryTransport } from '@modelcontextprotocol/client'
 import { BerthClient } from '../../src/client/client.ts'
 import { Servers } from '../../src/mcp/server.ts'
@@ -49,12 +49,10 @@ export function sandboxes({ server, agent, sandbox, run }: Rig) {
     expect(await lost.refusal('list_sandboxes')).toContain('`berth up`')
   })
 
-  test("a create that waits for the interpreter's build says so, before its client would give up", async () => {
-    const patience = new AbortController()
-    using _ = spyOn(AbortSignal, 'timeout').mockReturnValue(patience.signal)
-    const fetch = () => new Promise<Response>(() => patience.abort())
+  test('a create whose template is still being built says to call again', async () => {
+    const fetch = () => Response.json({ reason: 'being_built', message: 'it is at step 1 of 3' }, { status: 503 })
     using building = Bun.serve({ hostname: '127.0.0.1', port: 0, fetch })
     await using waiting = await agentFor(building.url.origin)
-    expect(await waiting.refusal('create_sandbox', { template: 'code-interpreter-v1' })).toContain('still being built')
+    expect(await waiting.refusal('create_sandbox')).toMatch(/step 1 of 3\n.*create_sandbox again/)
   })
 }

@@ -1,10 +1,8 @@
 import { z } from 'zod'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
-import { SECOND } from '../../common/limits.ts'
 import { CODE_INTERPRETER } from '../../wire/guest-layout.ts'
 import { effects, enter, explainMissing, IDLE_SECONDS, sandboxId, tool, wake } from '../tool.ts'
 
-const BUILD_PATIENCE = 30 * SECOND
 const LISTED = 100
 
 export const create_sandbox = tool({
@@ -34,21 +32,11 @@ export const create_sandbox = tool({
       autoPause: true,
       autoResume: { enabled: true },
     }
-    // The build goes on when its caller leaves, and the server then makes no sandbox.
-    const patience = template === CODE_INTERPRETER ? [AbortSignal.timeout(BUILD_PATIENCE)] : []
-    try {
-      const made = await client.e2b('POST /sandboxes', { body, signal: AbortSignal.any([signal, ...patience]) })
-      return `Created sandbox ${made.sandboxID} from ${template}.`
-    } catch (error) {
-      if (hasCode(error, 'not_found'))
-        throw new BerthError('not_found', `${messageOf(error)}. Use "base" or "${CODE_INTERPRETER}".`)
-      if (!patience[0]?.aborted) throw error
-      throw new BerthError(
-        'wrong_state',
-        `${template} is still being built, which happens once and can take minutes. No sandbox was made. ` +
-          'Call create_sandbox again to go on waiting, or use "base" with run_command meanwhile.',
-      )
-    }
+    const { sandboxID } = await client.e2b('POST /sandboxes', { body, signal }).catch((error) => {
+      if (!hasCode(error, 'not_found')) throw error
+      throw new BerthError('not_found', `${messageOf(error)}. Use "base" or "${CODE_INTERPRETER}".`)
+    })
+    return `Created sandbox ${sandboxID} from ${template}.`
   },
 })
 
