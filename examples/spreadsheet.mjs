@@ -1,5 +1,5 @@
-// Uploads a spreadsheet, analyses it with pandas, and saves a chart as revenue.png. With Berth running:
-//   . DATA_DIR/env && bin/bun examples/spreadsheet.mjs
+// Uploads a spreadsheet, analyses it with pandas, and saves a chart as revenue.png. With Berth's variables set:
+//   bin/bun examples/spreadsheet.mjs
 import { readFile, writeFile } from 'node:fs/promises'
 import { Sandbox } from '@e2b/code-interpreter'
 
