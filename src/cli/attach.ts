@@ -12,7 +12,7 @@ const GRACE = 10 * SECOND
 /** How long the server has to confirm a kill. */
 const KILL_WAIT = 2 * SECOND
 /** npm forwards the Ctrl-C that the terminal has already sent. */
-const SAME_KEYPRESS_MS = 200
+export const SAME_KEYPRESS_MS = 200
 const CTRL_D = Uint8Array.of(4)
 const TERMINAL_VARIABLES = { TERM: 'xterm-256color', LANG: 'C.UTF-8' }
 
@@ -33,7 +33,7 @@ function signalForwarder(remote: RemoteProcess, leave: Leave) {
   return (name: NodeJS.Signals) => {
     const kill = () => {
       remote.signal(constants.signals.SIGKILL)
-      setTimeout(leave, KILL_WAIT, new Exit(signalCode(name)))
+      setTimeout(leave, KILL_WAIT, new Exit(signalCode('SIGKILL')))
     }
     if (first !== undefined) return Date.now() - first > SAME_KEYPRESS_MS && kill()
     first = Date.now()

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs'
 import { type Command, Option } from 'commander'
 import { BerthClient } from '../client/client.ts'
 import { hasCode } from '../common/errors.ts'
-import { DEFAULT_DATA_FOLDER, envFileIn, readEnvFile } from './env-file.ts'
+import { DEFAULT_DATA_FOLDER, envFileIn, isLoopback, readEnvFile } from './env-file.ts'
 import { mistake } from './failure.ts'
 import { variable } from './secrets.ts'
 import { isOrigin, origin, path } from './values.ts'
@@ -87,7 +87,16 @@ export function findServer(options: ConnectionOptions): { url: string; key: stri
   )
 }
 
-export function connect(options: ConnectionOptions): BerthClient {
-  const { url, key } = findServer(options)
+/** Bun's `fetch` would hand even a loopback request, with its key, to the proxy that HTTP_PROXY names. */
+function exemptFromProxy({ hostname }: URL): void {
+  if (!isLoopback(hostname)) return
+  const others = process.env.no_proxy || process.env.NO_PROXY
+  process.env.no_proxy = process.env.NO_PROXY = others ? `${others},${hostname}` : hostname
+}
+
+export function clientOf({ url, key }: { url: string; key: string }): BerthClient {
+  exemptFromProxy(new URL(url))
   return new BerthClient(url, key)
 }
+
+export const connect = (options: ConnectionOptions) => clientOf(findServer(options))

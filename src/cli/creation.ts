@@ -65,8 +65,10 @@ export async function createSandbox(client: BerthClient, body: Request, showLog?
   const building = buildUnderWay(client, body.templateID, ended.signal)
   const shown = building.then((build) => {
     progress.keep(`Building ${body.templateID}, which only its first use waits for`)
-    if (showLog) progress[Symbol.dispose]()
-    return readBuildLog(client, build, showLog ?? showSteps)
+    progress.text = 'Building'
+    if (!showLog) return readBuildLog(client, build, showSteps, { signal: ended.signal })
+    progress[Symbol.dispose]()
+    return readBuildLog(client, build, showLog)
   })
   shown.catch(() => {})
 
@@ -85,6 +87,7 @@ export async function createSandbox(client: BerthClient, body: Request, showLog?
     throw new Exit(signalCode(signal))
   } finally {
     ended.abort()
+    // The log's last lines may be still to come.
     if (!(await isInterrupted())) await shown.catch(() => {})
   }
 }

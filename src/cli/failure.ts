@@ -12,6 +12,12 @@ export class Exit extends Error {
   }
 }
 
+const LISTERS: Record<string, string> = {
+  sandbox: 'berth ls',
+  template: 'berth templates ls',
+  worker: 'berth workers ls',
+}
+
 /** The server words its errors for any client. This gives the cause, and the next step in commands. */
 export function advised(error: unknown, server: { url: string; keyFrom: string }): string {
   const message = messageOf(error)
@@ -19,11 +25,13 @@ export function advised(error: unknown, server: { url: string; keyFrom: string }
   if (state === 'paused') return `sandbox ${id} is paused\nResume it with \`berth resume ${id}\``
   if (state) return `${message}\n\`berth recover ${id}\` rolls it back to a snapshot`
   if (hasCode(error, 'no_answer') && message.includes(server.url))
-    return `${message}\nIf the server is not running, start it with \`sudo berth up\`; if it is elsewhere, set E2B_API_URL`
+    return `${message.replace(/: ECONNREFUSED.*/, ': nothing listens there')}\nIf the server is not running, start it with \`sudo berth up\`; if it is elsewhere, set E2B_API_URL`
   if (hasCode(error, 'unauthenticated') && message.includes('API key'))
     return `${server.url} refused the key in ${server.keyFrom}: ${message}\nOn the server, \`sudo berth env\` prints the operator's key`
   if (hasCode(error, 'permission_denied') && message.includes('scope'))
     return `${message}\nAn operator can make such a key with \`berth keys create --scope\``
-  const [, kind] = /^(template|sandbox|worker|key) \S+ was not found/.exec(message) ?? []
-  return kind ? `${message}\n\`berth ${kind === 'sandbox' ? '' : `${kind}s `}ls\` lists those that there are` : message
+  const [, absent, unnamed] =
+    /^(?:(template|sandbox) \S+ was not found$|there is no (worker) named)/.exec(message) ?? []
+  const lister = LISTERS[absent ?? unnamed ?? '']
+  return lister ? `${message}\n\`${lister}\` lists those that there are` : message
 }

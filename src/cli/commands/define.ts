@@ -1,6 +1,6 @@
 import { Argument, type Command } from 'commander'
 import type { BerthClient } from '../../client/client.ts'
-import { connect, findServer, withConnection } from '../connection.ts'
+import { clientOf, findServer, withConnection } from '../connection.ts'
 import { advised, Exit } from '../failure.ts'
 
 export interface Json {
@@ -25,10 +25,10 @@ export function withClient<Given extends unknown[]>(
   failureCode = 1,
 ) {
   return async function (this: Command, ...given: Given): Promise<void> {
-    let server = { url: '', keyFrom: '' }
+    let server = { url: '', key: '', keyFrom: '' }
     try {
       server = findServer(this.opts())
-      await work(connect(this.opts()), ...given)
+      await work(clientOf(server), ...given)
     } catch (error) {
       throw error instanceof Exit ? error : new Exit(failureCode, advised(error, server))
     }

@@ -1,4 +1,4 @@
-import { type Command, Option } from 'commander'
+import { type Command, InvalidArgumentError, Option } from 'commander'
 import type { BerthClient } from '../../client/client.ts'
 import { hasCode } from '../../common/errors.ts'
 import { HOUR, limits, SECOND } from '../../common/limits.ts'
@@ -15,8 +15,13 @@ const LONGEST_METADATA = 60
 
 type Lifetime = Json & { timeout: number }
 
+function lifetime(text: string): number {
+  if (duration(text) > limits.sandboxLifetime) throw new InvalidArgumentError('It must be 30d or less.')
+  return duration(text)
+}
+
 const timeoutOption = () =>
-  new Option('--timeout <duration>', 'how long it lives from now, up to 30d').argParser(duration).default(HOUR, '1h')
+  new Option('--timeout <duration>', 'how long it lives from now, up to 30d').argParser(lifetime).default(HOUR, '1h')
 
 const describe = (client: BerthClient, id: string) => client.call('GET /sandboxes/{id}', { id })
 
@@ -130,7 +135,7 @@ export function addSandboxCommands(program: Command): void {
       ),
     )
 
-  reportingCommand(program, 'fork', "copy a running sandbox, memory and all, and print the copies' IDs", [
+  reportingCommand(program, 'fork', "copy a sandbox, memory and all, and print the copies' IDs", [
     'berth fork k3f',
     'berth fork --count 5 k3f',
   ])

@@ -23,9 +23,11 @@ export function addSettings(command: Command, name: ServerCommand): Command {
 }
 
 /** The message leaves the value out, as a proxy's address can hold a password. */
-function parsed({ parse, isList }: Setting, given: unknown, where: string, folder?: string) {
+function parsed(setting: Setting, given: unknown, where: string, folder?: string) {
+  const { parse, isList } = setting
   const one = (value: unknown) => {
     if (typeof value === 'object') throw new Error('It must be a single number, switch or text.')
+    if (typeof value === 'boolean' && setting.value) throw new Error('It is no switch, and needs a value.')
     // A relative path in a file starts at that file's folder.
     return parse(parse === path && folder && value ? resolve(folder, String(value)) : String(value))
   }
