@@ -96,6 +96,6 @@ test('each command has examples in its help, and a line in the manual', async ()
     let help = ''
     command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp()
     expect(help.split('\nExamples:\n')[1]).toContain(`berth ${name}`)
-    expect(DOCS).toContain(`| \`${name}`)
+    expect(DOCS).toMatch(new RegExp(`^\\| [^|]*\`${name}[ \`]`, 'm'))
   }
 })

@@ -16,6 +16,9 @@ const NOT_FOUND = 127
 /** Makes `$1` a path that no program takes for an option, with `~` as the home folder. */
 const AS_PATH = `case $1 in "~" | "~/"*) p=$HOME\${1#?} ;; /*) p=$1 ;; *) p=./$1 ;; esac`
 
+/** GNU tar reads and writes 10 KiB at a time by default, which halves the speed. Other tars ignore this. */
+const env = { TAR_OPTIONS: '--blocking-factor=256' }
+
 export interface Remote {
   client: BerthClient
   id: string
@@ -27,7 +30,7 @@ export interface Remote {
 function script({ client, id, user }: Remote, text: string, args: string[], onOutput = (_: Uint8Array): unknown => 0) {
   let complaints = ''
   const command: [string, ...string[]] = ['/bin/sh', '-c', `${AS_PATH}; ${text}`, 'sh', ...args]
-  const remote = new RemoteProcess(client, id, { type: 'start', command, user }, (bytes, stream) => {
+  const remote = new RemoteProcess(client, id, { type: 'start', command, user, env }, (bytes, stream) => {
     if (stream === 'stdout') return onOutput(bytes)
     complaints = (complaints + Buffer.from(bytes)).slice(0, KEPT_COMPLAINTS)
     return undefined
