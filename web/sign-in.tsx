@@ -29,7 +29,7 @@ export function SignIn({ wasRefused, onKey }: { wasRefused: boolean; onKey(key: 
         </Button>
       </form>
       <p class="faint">
-        <code>berth env</code> prints the server's first key. It stays in this tab, and is forgotten when you close it.
+        The key stays in this tab. On the server, <code>berth dashboard</code> prints a link that signs you in.
       </p>
     </main>
   )

@@ -62,7 +62,7 @@ const Welcome = ({ onCreate }: { onCreate: (() => void) | undefined }) => (
           <p>A sandbox is a small Linux machine that can pause, fork and move between workers while it runs.</p>
           <Button onClick={onCreate}>Create your first sandbox</Button>
           <p>Or make one from a terminal, or with any E2B client. It appears here as it starts.</p>
-          <pre class="snippet">{'berth create\nberth run -- python3 -c "print(6 * 7)"'}</pre>
+          <pre class="snippet">{'berth create\nberth run python3 -c "print(6 * 7)"'}</pre>
         </>
       ) : (
         <p>This tenant's sandboxes appear here as they start.</p>
