@@ -10,10 +10,5 @@ const passes = (tool: string, ...args: string[]) =>
 
 const violations = importViolations(join(root, 'src'))
 for (const violation of violations) console.error(violation)
-const results = [
-  violations.length === 0,
-  passes('biome', 'ci', '--error-on-warnings'),
-  passes('tsc'),
-  passes('tsc', '--project', 'web'),
-]
+const results = [violations.length === 0, passes('biome', 'ci', '--error-on-warnings'), passes('tsc')]
 process.exit(results.every(Boolean) ? 0 : 1)

@@ -40,8 +40,10 @@ export class HttpEndpoint {
     private readonly berthUrl: string,
     private readonly hostnames: string[],
   ) {
-    this.#handler = createMcpHandler(({ authInfo }) =>
-      servers.create(() => new BerthClient(berthUrl, authInfo?.token ?? '')),
+    // A stream has keepalives, so a proxy does not take a long call for a dead one.
+    this.#handler = createMcpHandler(
+      ({ authInfo }) => servers.create(() => new BerthClient(berthUrl, authInfo?.token ?? '')),
+      { responseMode: 'sse' },
     )
   }
 

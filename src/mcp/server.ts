@@ -43,8 +43,10 @@ function reportProgress({ mcpReq: { _meta, notify } }: ServerContext): Disposabl
   const progressToken = _meta?.progressToken
   if (progressToken === undefined) return undefined
   let progress = 0
-  const report = () => notify({ method: 'notifications/progress', params: { progressToken, progress: ++progress } })
-  return setInterval(() => report().catch(() => {}), PROGRESS_EVERY)
+  const report = () =>
+    void notify({ method: 'notifications/progress', params: { progressToken, progress: progress++ } }).catch(() => {})
+  report()
+  return setInterval(report, PROGRESS_EVERY)
 }
 
 /** Makes MCP servers: one for a connection over stdio, and one for each request over HTTP. */

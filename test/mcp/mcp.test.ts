@@ -11,7 +11,7 @@ const server = await Server.start('--workers', '1')
 const env = { E2B_API_URL: server.url, E2B_API_KEY: server.key }
 const agent = await Agent.overStdio(env)
 afterAll(() => agent.client.close().finally(() => server.close()))
-const sandbox = await agent.make('create_sandbox', { env: { GIVEN: 'at create' } })
+const sandbox = await agent.make('create_sandbox', { env: { GIVEN: 'at create' }, internet: false })
 
 const run = (command: string, more = {}) => agent.call('run_command', { sandbox, command, ...more })
 

@@ -1,4 +1,4 @@
-import { expect, test } from 'bun:test'
+import { expect, mock, test } from 'bun:test'
 import { InMemoryTransport } from '@modelcontextprotocol/client'
 import { BerthClient } from '../../src/client/client.ts'
 import { Servers } from '../../src/mcp/server.ts'
@@ -37,6 +37,24 @@ export function sandboxes({ server, agent, sandbox, run }: Rig) {
     const { endAt, lifecycle } = (await server.api('GET', `/sandboxes/${sandbox}`)).body
     expect(Date.parse(endAt)).toBeGreaterThan(began + 3_600_000)
     expect(lifecycle).toEqual({ onTimeout: 'pause', autoResume: true })
+  })
+
+  test('a sandbox made without internet has none', async () => {
+    expect((await server.api('GET', `/sandboxes/${sandbox}`)).body.allowInternetAccess).toBe(false)
+  })
+
+  test('a client that asks for progress gets it', async () => {
+    const onprogress = mock()
+    await agent.client.callTool({ name: 'run_command', arguments: { sandbox, command: 'true' } }, { onprogress })
+    expect(onprogress).toHaveBeenCalled()
+  })
+
+  test("a private port's URL comes with the header that opens it", async () => {
+    const { sandboxId } = await server.create({ network: { allowPublicTraffic: false } })
+    const answer = await agent.ask('get_port_url', { sandbox: sandboxId, port: 8000 })
+    const [, host = '', name = '', token = ''] = /^http:\/\/(\S+)\/\n.* (\S+): (\S+)$/.exec(answer) ?? []
+    const status = async (more = {}) => (await fetch(server.url, { headers: { host, ...more } })).status
+    expect([await status(), await status({ [name]: token })]).toEqual([403, 502])
   })
 
   test('a mistake is answered with the next step', async () => {

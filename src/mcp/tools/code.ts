@@ -9,6 +9,8 @@ import { type Block, effects, enter, sandboxId, text, timeoutSeconds, tool } fro
 
 const MOST_IMAGES = 8
 const LONGEST_LINE = limits.codeOutput + MiB
+const CUT_OFF =
+  '[Interrupted, as the sandbox was paused or removed, or its interpreter ended. Check before you run it again.]'
 
 /** A line of the interpreter's answer. A result's `text` is whatever the code made it. */
 const Message = z.object({
@@ -105,8 +107,10 @@ export const run_code = tool({
     } catch (error) {
       if (hasCode(error, 'port_closed'))
         throw noInterpreter((await call.client.call('GET /sandboxes/{id}', { id })).template)
-      if (!timeout.aborted) throw error
-      cell.fail(`[Interrupted after ${seconds} s. Raise timeout_seconds if it needs longer.]`)
+      if (error instanceof BerthError || call.signal.aborted) throw error
+      cell.fail(
+        timeout.aborted ? `[Interrupted after ${seconds} s. Raise timeout_seconds if it needs longer.]` : CUT_OFF,
+      )
     } finally {
       done.abort()
     }

@@ -16,7 +16,8 @@ const BACKGROUND = `set -m
 set +m
 echo "Started in the background. Its output goes to $2. To stop it, run: kill -- -$!"
 sleep 1
-head -c 4096 "$2"`
+head -c 4096 "$2"
+exit 0`
 
 function describe(exit: ProcessExit, seconds: number): string {
   if ('code' in exit) return `[Exit code ${exit.code}.]`
