@@ -16,6 +16,7 @@ const THROWAWAY_SECONDS = 30
 const RENEW_EVERY = 5 * SECOND
 /** How long an interrupted program waits for the server, so as to leave no sandbox behind. */
 const PATIENCE = 10 * SECOND
+const ASK_AGAIN_MS = 250
 const STEP_TITLE = /^(CACHED )?(\[\d+\/\d+\] |FROM |START |Packing the image)/
 
 type Request = E2bRoutes['POST /sandboxes']['body']
@@ -52,6 +53,17 @@ export const requestFor = (options: SandboxOptions): Request => ({
   allow_internet_access: options.internet,
 })
 
+/** The server waits for a build only so long, and then asks to be called again. */
+async function onceBuilt(client: BerthClient, body: Request) {
+  for (; ; await sleep(ASK_AGAIN_MS)) {
+    try {
+      return await client.e2b('POST /sandboxes', { body })
+    } catch (error) {
+      if (!hasCode(error, 'being_built')) throw error
+    }
+  }
+}
+
 /** A template's first use can wait for its build. That is shown as progress, unless `showLog` takes it. */
 export async function createSandbox(client: BerthClient, body: Request, showLog?: ShowLog): Promise<string> {
   using progress = new Progress('Creating a sandbox')
@@ -72,7 +84,7 @@ export async function createSandbox(client: BerthClient, body: Request, showLog?
   })
   shown.catch(() => {})
 
-  const created = client.e2b('POST /sandboxes', { body })
+  const created = onceBuilt(client, body)
   // The server makes no sandbox for a client that has left during a build.
   const interrupted = firstSignal().then(async (signal) => {
     await Promise.race([building.catch(() => {}), sleep(PATIENCE)])

@@ -12,6 +12,7 @@ export class Exit extends Error {
   }
 }
 
+const RECOVER_ROUTE = /POST \/berth\/v1\/sandboxes\/(\w+)\/recover/
 const LISTERS: Record<string, string> = {
   sandbox: 'berth ls',
   template: 'berth templates ls',
@@ -21,9 +22,12 @@ const LISTERS: Record<string, string> = {
 /** The server words its errors for any client. This gives the cause, and the next step in commands. */
 export function advised(error: unknown, server: { url: string; keyFrom: string }): string {
   const message = messageOf(error)
-  const [, id, state] = /^sandbox (\w+) (?:was not found: it )?(?:is|was) (paused|lost|unreachable)/.exec(message) ?? []
-  if (state === 'paused') return `sandbox ${id} is paused\nResume it with \`berth resume ${id}\``
-  if (state) return `${message}\n\`berth recover ${id}\` rolls it back to a snapshot`
+  const [, paused] = /^sandbox (\w+) (?:was not found: it )?is paused/.exec(message) ?? []
+  if (paused) return `sandbox ${paused} is paused\nResume it with \`berth resume ${paused}\``
+  if (RECOVER_ROUTE.test(message))
+    return message.replace('was not found', 'is lost').replace(RECOVER_ROUTE, '`berth recover $1`')
+  if (hasCode(error, 'no_answer') && message.includes('certificate'))
+    return `${message}\nIf a private CA signed it, set NODE_EXTRA_CA_CERTS to that CA's certificate file`
   if (hasCode(error, 'no_answer') && message.includes(server.url))
     return `${message.replace(/: ECONNREFUSED.*/, ': nothing listens there')}\nIf the server is not running, start it with \`sudo berth up\`; if it is elsewhere, set E2B_API_URL`
   if (hasCode(error, 'unauthenticated') && message.includes('API key'))

@@ -47,14 +47,22 @@ function script({ client, id, user }: Remote, text: string, args: string[], onOu
 }
 
 /** What a source is called once it is inside a folder. As with `cp`, `FOLDER/.` means its contents. */
-const nameOf = (path: string) => (/^(~|\.\.?|)$/.test(basename(path)) || path === '~/' ? '.' : basename(path))
+const nameOf = (path: string) => (/^(~|\.\.?|)$/.test(basename(path)) ? '.' : basename(path))
+
+/** The folder that an upload is unpacked in, and its name there. */
+async function remoteTarget(source: string, to: Remote): Promise<[folder: string, name: string]> {
+  const stats = lstatSync(source, { throwIfNoEntry: false })
+  if (!stats) throw mistake(`there is no ${source} on this machine`)
+  if (to.path.endsWith('/') || nameOf(source) === '.') return [to.path, nameOf(source)]
+  let kind = ''
+  const look = 'if [ -d "$p" ]; then printf d; elif [ -e "$p" ]; then printf f; fi'
+  await script(to, look, [to.path], (bytes) => (kind = Buffer.from(bytes).toString())).succeeded
+  if (kind === 'f' && stats.isDirectory()) throw mistake(`${to.path} is no folder, and a folder cannot replace it`)
+  return kind === 'd' ? [to.path, nameOf(source)] : [dirname(to.path), basename(to.path)]
+}
 
 export async function upload(source: string, to: Remote, tally: Tally): Promise<void> {
-  if (!lstatSync(source, { throwIfNoEntry: false })) throw mistake(`there is no ${source} on this machine`)
-  let isFolder = to.path.endsWith('/') || nameOf(source) === '.'
-  if (!isFolder) await script(to, '[ ! -d "$p" ] || echo', [to.path], () => (isFolder = true)).succeeded
-  const [folder, name] = isFolder ? [to.path, nameOf(source)] : [dirname(to.path), basename(to.path)]
-
+  const [folder, name] = await remoteTarget(source, to)
   using tar = script(to, 'mkdir -p "$p" && exec tar -xpof - -C "$p"', [folder])
   const send = async () => {
     // A message for each small file would be slow.

@@ -34,6 +34,7 @@ export function copying() {
       expectRefusal('berth cp absent $id:', 1, /there is no absent on this machine/),
       expectRefusal('berth cp $id:absent wrong/', 1, /in the sandbox: .*absent.*No such file/),
       expectRefusal('berth cp wrong/file $id:/etc/', 1, /Permission denied\n.*--user root/),
+      expectRefusal('berth cp wrong $id:.profile', 1, /a folder cannot replace it/),
       expectRefusal('berth cp $id:/etc/passwd wrong/link', 1, /is a symbolic link/),
     ])
     expect(readdirSync(join(folder, 'wrong')).sort()).toEqual(['file', 'link'])

@@ -4,7 +4,7 @@ import { BerthClient } from '../../../src/client/client.ts'
 import { expectRefusal, json, labelled, output, sandbox, server, start } from './fixture.ts'
 
 export function managing() {
-  test('a sandbox is created, moved, forked, paused, resumed and removed by a prefix, and `events` follows it', async () => {
+  test('a sandbox is created, moved, forked, paused, resumed, recovered and removed by a prefix, and `events` follows it', async () => {
     const made = await json('berth create --json --timeout 2h --memory-mib 512 -e KEPT=yes -m test=life')
     expect(made).toMatchObject({ state: 'running', memoryMiB: 512, metadata: { test: 'life' } })
     expect(Date.parse(made.endsAt) - Date.parse(made.startedAt)).toBeWithin(7_200_000, 7_500_000)
@@ -18,15 +18,18 @@ export function managing() {
     expect(await json(`berth pause --json ${short}`)).toMatchObject([{ state: 'paused' }])
     await expectRefusal(`berth exec ${short} true`, 125, new RegExp(`is paused\n.*berth resume ${made.id}`))
     expect(await output(`berth resume ${short} && berth exec ${fork} printenv KEPT`)).toBe(`${made.id}\nyes\n`)
-    await expectRefusal(`berth recover ${short}`, 1, /only an unreachable or lost sandbox/)
+
+    for (const { guest } of server.guests({ sandboxId: made.id })) process.kill(guest.processes.runtime.pid, 'SIGKILL')
+    await events.prints('Lost execution 3')
+    await expectRefusal(`berth exec ${short} true`, 125, new RegExp(`is lost: .*berth recover ${made.id}`))
+    expect(await json(`berth recover --json ${short}`)).toMatchObject({ generation: 4, state: 'running' })
 
     await output('berth rm $(berth ls -q -m test=life)')
     expect([await labelled('life'), await events.exit]).toEqual([[], 0])
-    expect(events.output.match(/Execution \d is serving|Paused|Ended/g)?.slice(-3)).toEqual([
-      'Paused',
-      'Execution 3 is serving',
-      'Ended',
-    ])
+    const seen = events.output.match(/Execution [134] is serving|Paused|Lost|Ended/g)?.join()
+    expect(seen).toMatch(
+      /^Execution 1 is serving,(Paused,)+Execution 3 is serving,Lost,(Paused,)?Execution 4 is serving,Ended$/,
+    )
     await expectRefusal(`berth rm ${short}`, 1, /was not found\n.*berth ls/)
   })
 

@@ -22,6 +22,25 @@ export function templates() {
     expect(await output('berth templates rm app && berth templates ls')).not.toMatch(/^app +/m)
   })
 
+  test('a first use outlasts the patience of the server', async () => {
+    const answers = [
+      Response.json({ reason: 'being_built', message: 'call again' }, { status: 503 }),
+      Response.json({ sandboxID: 'made' }),
+    ]
+    const calls: string[] = []
+    using slow = Bun.serve({
+      hostname: '127.0.0.1',
+      port: 0,
+      fetch({ method, url }) {
+        if (method !== 'GET') calls.push(`${method} ${new URL(url).pathname}`)
+        return (method === 'POST' && answers.shift()) || Response.json([])
+      },
+    })
+    expect(await output('berth templates prepare slow', { E2B_API_URL: slow.url.origin })).toBe('slow is ready\n')
+    expect(calls.slice(0, 2)).toEqual(['POST /sandboxes', 'POST /sandboxes'])
+    expect(calls).toContain('DELETE /sandboxes/made')
+  })
+
   test("`prepare` starts a template, and a first use shows its build's steps until Ctrl-C", async () => {
     expect(await output('berth templates prepare base')).toBe('base is ready\n')
     await using terminal = onTerminal('berth run -t code-interpreter-v1 true')
