@@ -10,5 +10,10 @@ const passes = (tool: string, ...args: string[]) =>
 
 const violations = importViolations(join(root, 'src'))
 for (const violation of violations) console.error(violation)
-const results = [violations.length === 0, passes('biome', 'ci', '--error-on-warnings'), passes('tsc')]
+const results = [
+  violations.length === 0,
+  passes('biome', 'ci', '--error-on-warnings'),
+  passes('tsc'),
+  passes('tsc', '--project', 'web'),
+]
 process.exit(results.every(Boolean) ? 0 : 1)

@@ -4,6 +4,7 @@ import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { hashApiKey } from '../control/api-keys.ts'
 import type { ReplicaSecrets, ReplicaSettings } from '../control/replica.ts'
+import type { DashboardFiles } from '../edge/dashboard.ts'
 import { Child } from './child.ts'
 import { listeningUrl } from './data-folder.ts'
 import { isLoopback } from './env-file.ts'
@@ -55,6 +56,8 @@ export interface ControlConfig extends ReplicaSettings {
 /** Under `berth up`, the database and the master key are in the data folder by default. */
 export interface ControlSecrets extends Partial<ReplicaSecrets> {
   tls?: KeyPair
+  /** No secret, but too large for an argument. It follows the start. */
+  dashboard?: DashboardFiles
 }
 
 /** Refuses unsafe or missing settings, before anything is touched. */

@@ -3,6 +3,7 @@ import { MINUTE, SECOND } from '../common/limits.ts'
 import { type ControlSetup, controlSecrets, startControlChild } from './control-child.ts'
 import { API_KEY } from './env-file.ts'
 import { databaseUrl, secret, variable } from './secrets.ts'
+import { stageDashboard } from './setup/dashboard.ts'
 import { say, stopSignal } from './shared.ts'
 
 /** Runs one replica of the control plane. On a signal it lets requests finish, and sandboxes run on. */
@@ -16,6 +17,7 @@ export async function runControl(options: ControlSetup & { name: string; drainSe
   const role = { name: options.name, apiKey, drainMs: options.drainSeconds * SECOND, sweepMs: MINUTE }
   const { child, url } = await startControlChild(options, controlSecrets(options), role)
   say(`Replica ${options.name} is serving at ${url.origin}`)
+  await stageDashboard(child)
   await Promise.race([stopped, child.gaveUp])
   if ((await child.stop('SIGTERM')) !== 0) throw new BerthError('unavailable', `replica ${options.name} has stopped`)
 }

@@ -8,6 +8,7 @@ import { type ControlSetup, controlSecrets, startControlChild } from './control-
 import { DataFolder } from './data-folder.ts'
 import { DEFAULT_DATA_FOLDER } from './env-file.ts'
 import { hint } from './output.ts'
+import { stageDashboard } from './setup/dashboard.ts'
 import { provision } from './setup/provision.ts'
 import { checkMachine, meet } from './setup/requirements.ts'
 import { say, stopSignal } from './shared.ts'
@@ -53,6 +54,7 @@ export async function up(options: UpOptions): Promise<void> {
   say(`Berth is serving at ${url.origin}. To point E2B's clients at it:\n  . ${shellQuote(data.envFile)}`)
   const folderFlag = data.root === DEFAULT_DATA_FOLDER ? '' : ` --data-dir ${shellQuote(data.root)}`
   hint(`If you are not root: eval "$(sudo berth env${folderFlag})". Then try \`berth run\` or \`berth dashboard\`.`)
+  await stageDashboard(control)
 
   await Promise.race([stopped, control.gaveUp])
   say('Pausing sandboxes; they resume on access after the next start')

@@ -46,7 +46,7 @@ async function issue(authority: AuthorityKeys, names: string[], publicKey: strin
     signingKey: await crypto.subtle.importKey('pkcs8', secret, ALGORITHM, false, ['sign']),
     publicKey: new x509.PublicKey(publicKey),
     extensions: [
-      new x509.SubjectAlternativeNameExtension(names.map((value) => ({ type: 'dns', value }))),
+      new x509.SubjectAlternativeNameExtension(names.map((value) => ({ type: 'dns' as const, value }))),
       new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth, x509.ExtendedKeyUsage.clientAuth]),
       await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
     ],

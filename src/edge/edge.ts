@@ -14,6 +14,7 @@ import { measureFleet } from '../control/fleet-gauges.ts'
 import type { Keyring } from '../control/keyring.ts'
 import type { Router } from '../routing/router.ts'
 import { openProcessSocket, PROCESS_PATH } from './berth/process-socket.ts'
+import type { DashboardFiles } from './dashboard.ts'
 import { Envd } from './e2b/envd/envd.ts'
 import { createHttpServer, malformed } from './http-server.ts'
 import { PortProxy } from './ports/port-proxy.ts'
@@ -29,6 +30,7 @@ export interface EdgeParts {
   router: Router
   builds: Builds
   keyring: Keyring
+  dashboard: Promise<DashboardFiles>
   /** The host, and port if any, under which clients reach this server. Asked once it listens. */
   domain(): string
   origin(): string

@@ -9,6 +9,7 @@ import { openApiDocument } from './berth/openapi.ts'
 import { sandboxHandlers } from './berth/sandboxes.ts'
 import { type Handlers, serveRoutes } from './berth/serve.ts'
 import { tenantHandlers } from './berth/tenants.ts'
+import { dashboard } from './dashboard.ts'
 import { e2bApi } from './e2b/rest.ts'
 import type { EdgeParts } from './edge.ts'
 import { denyByDefault } from './permissions.ts'
@@ -39,6 +40,7 @@ export function restApi(parts: EdgeParts) {
         return next()
       })
       .route('/', open)
+      .route('/', dashboard(parts.dashboard))
       .get('/health', async (c) => c.json(await handlers['GET /health'](c, { query: undefined, body: undefined })))
       // The volume client has a token of its own, and no API key.
       .all('/volumecontent/*', () => Promise.reject(notBuilt('volumes')))

@@ -5,6 +5,8 @@ import { BerthError } from '../common/errors.ts'
 /** Where E2B's own agent listens. Clients name this port for all that Berth's agent does. */
 export const ENVD_PORT = 49_983
 const SANDBOX_HOST = /^(\d{1,5})-([a-z0-9]{24})\./
+/** Pages of any origin may send these, with any headers. */
+const AGENT_PATH = /^\/(files\b|process\.|filesystem\.)/
 
 export type Target =
   { to: 'api' } | { to: 'agent'; sandbox: string | undefined } | { to: 'port'; sandbox: string; port: number }
@@ -18,9 +20,12 @@ export function parsePort(text: string): number {
 export function targetOf(request: IncomingMessage): Target {
   const { headers, url = '' } = request
   const byHeaders = [undefined, headers['e2b-sandbox-port'] ?? ENVD_PORT, headers['e2b-sandbox-id']]
-  const [, named, sandbox] = SANDBOX_HOST.exec(hostOf(request).toLowerCase()) ?? byHeaders
-  if (!sandbox)
-    return /^\/(files\b|process\.|filesystem\.)/.test(url) ? { to: 'agent', sandbox: undefined } : { to: 'api' }
+  const [host, named, sandbox] = SANDBOX_HOST.exec(hostOf(request).toLowerCase()) ?? byHeaders
+  if (!sandbox) return AGENT_PATH.test(url) ? { to: 'agent', sandbox: undefined } : { to: 'api' }
   const port = parsePort(String(named))
-  return port === ENVD_PORT ? { to: 'agent', sandbox: String(sandbox) } : { to: 'port', sandbox: String(sandbox), port }
+  if (port === ENVD_PORT) return { to: 'agent', sandbox: String(sandbox) }
+  // A browser would cache the port's answer under the API's URL, and could then show it as a page of the dashboard's origin.
+  if (!host && headers.origin && AGENT_PATH.test(url))
+    throw new BerthError('permission_denied', "a web page must reach this path of a port by the port's own host name")
+  return { to: 'port', sandbox: String(sandbox), port }
 }

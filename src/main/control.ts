@@ -89,6 +89,10 @@ async function start(
       log,
       meter,
       builds,
+      dashboard: new Promise((resolve) => {
+        if (secrets.dashboard) resolve(secrets.dashboard)
+        onChange((changed) => changed.dashboard && resolve(changed.dashboard))
+      }),
       domain: () => sandboxDomain(url()),
       origin: () => url().origin,
       isReady: async () => hasHeardEnough() && Boolean(await control.fleet.findRoom({})),

@@ -1,26 +1,11 @@
 import { afterAll, expect, test } from 'bun:test'
-import { chromium } from 'playwright-core'
-import { meet } from '../../src/cli/setup/requirements.ts'
+import { launchChromium } from '../support/browser.ts'
 import { PortApp } from '../support/port-app.ts'
 import { Server } from '../support/server.ts'
 import { until } from '../support/until.ts'
 
-const problem = Bun.which('chromium') ? undefined : 'not installed; it is in the package chromium'
-await meet([{ need: 'chromium', package: 'chromium', problem }], console.log)
-
 const server = await Server.start()
-const [app, browser] = await Promise.all([
-  PortApp.create(server),
-  chromium.launch({
-    executablePath: Bun.which('chromium') as string,
-    timeout: 0,
-    args: [
-      ...['--disable-gpu', '--disable-quic', '--no-first-run', '--disable-sync', '--no-proxy-server'],
-      ...['--disable-background-networking', '--disable-component-update'],
-      '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE *.localhost',
-    ],
-  }),
-])
+const [app, browser] = await Promise.all([PortApp.create(server), launchChromium()])
 afterAll(() => browser.close().finally(() => server.close()))
 
 const page = await browser.newPage()

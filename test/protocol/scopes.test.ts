@@ -31,8 +31,11 @@ const routes = [
   ),
 ].map((route) => route.split(' ') as [method: string, path: string])
 
+const isDashboard = (path: string) => /^\/($|dashboard)/.test(path)
+
 /** Who may call a route, by docs/api.md. */
 function allowed(method: string, path: string): readonly KeyScope[] | 'anyone' {
+  if (isDashboard(path)) return 'anyone'
   if (/^(\/berth\/v1)?\/health$|^\/volumecontent|^\/berth\/v1\/(uploads|openapi)/.test(path)) return 'anyone'
   if (/^\/berth\/v1\/(archives|build-cache)|^\/templates\/ID\/files/.test(path)) return ['sandboxes']
   if (method === 'ALL' || /^\/berth\/v1\/(tenant|key)$/.test(path)) return keyScopes
@@ -78,7 +81,7 @@ describe('scopes', () => {
 
   test('a key that only reads finds no token and no credential in any answer', async () => {
     let seen = ''
-    for (const [method, path] of routes.filter(([method]) => method !== 'ALL'))
+    for (const [method, path] of routes.filter(([method, path]) => method !== 'ALL' && !isDashboard(path)))
       seen += JSON.stringify(await server.api(method, path.replace('ID', sandbox.sandboxId), undefined, keys.read))
     expect(seen).toContain(`"sandboxID":"${sandbox.sandboxId}"`)
     expect(seen).not.toMatch(/AccessToken|[0-9a-f]{16}-[0-9a-f]{64}/)

@@ -53,6 +53,8 @@ export async function download(exchange: Exchange, file: AtPath): Promise<void> 
     'content-disposition': `inline; filename*=utf-8''${encodeURIComponent(name.toWellFormed()).replace(/['()*]/g, escape)}`,
     'last-modified': new Date(modified).toUTCString(),
     'accept-ranges': 'bytes',
+    // Headers choose the sandbox, so one URL stands for many files.
+    'cache-control': 'no-store',
     // A sandbox's file must not run as a page of the API's origin.
     'content-security-policy': 'sandbox',
     'x-content-type-options': 'nosniff',
