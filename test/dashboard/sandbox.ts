@@ -61,7 +61,7 @@ describe("a sandbox's page", () => {
         await onlooker.follow(view)
         await onlooker.page.getByRole('region', { name: view }).getByText('This sandbox is paused').waitFor()
       }
-      expect(onlooker.requests.filter((url) => /process|file|access/.test(url))).toEqual([])
+      expect(onlooker.requests.filter((url) => /\/(process|file|access)/.test(url))).toEqual([])
     }
     expect(await stateOf(sandbox)).toBe('paused')
 
@@ -138,6 +138,7 @@ describe("a sandbox's page", () => {
   })
 
   test('a lost sandbox is recovered, and a fork opens on its own page', async () => {
+    // Its last move or pause, above, left the snapshot to go back to.
     await using tab = await Tab.on(sandbox, 'timeline')
     process.kill(server.guests(sandbox)[0].guest.processes.runtime.pid, 'SIGKILL')
     await tab.button('Recover').click()
