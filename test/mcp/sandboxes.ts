@@ -1,4 +1,4 @@
-import { expect, mock, test } from 'bun:test'
+import { expect, test } from 'bun:test'
 import { InMemoryTransport } from '@modelcontextprotocol/client'
 import { BerthClient } from '../../src/client/client.ts'
 import { Servers } from '../../src/mcp/server.ts'
@@ -44,9 +44,10 @@ export function sandboxes({ server, agent, sandbox, run }: Rig) {
   })
 
   test('a client that asks for progress gets it', async () => {
-    const onprogress = mock()
-    await agent.client.callTool({ name: 'run_command', arguments: { sandbox, command: 'true' } }, { onprogress })
-    expect(onprogress).toHaveBeenCalled()
+    const cancel = new AbortController()
+    const call = { name: 'run_command', arguments: { sandbox, command: 'sleep 600' } }
+    const options = { signal: cancel.signal, onprogress: () => cancel.abort('progress came') }
+    await expect(agent.client.callTool(call, options)).rejects.toThrow('progress came')
   })
 
   test("a private port's URL comes with the header that opens it", async () => {
