@@ -12,7 +12,9 @@ import { memoryGrowth } from './memory.ts'
 import { moves } from './moves.ts'
 import { formatRow, HEADING, type Row } from './report.ts'
 import { scale } from './scale.ts'
-import { sdk } from './sdk.ts'
+import { admission } from './admission.ts'
+import { idle } from './idle.ts'
+import { interfaces } from './interfaces.ts'
 import { create, type Target } from './target.ts'
 import { templates } from './templates.ts'
 
@@ -34,9 +36,8 @@ const anyServer = {
   files: (target: Target) => besidePeers(target, fileRows),
   processes: (target: Target) => besidePeers(target, processRows),
   ports: (target: Target) => besidePeers(target, portRows),
-  sdk,
 }
-const ownServer = { creates, memory: memoryGrowth, egress, interpreter, moves, templates, scale }
+const ownServer = { creates, moves, admission, idle, memory: memoryGrowth, interfaces, egress, interpreter, templates, scale }
 const suites = Object.keys({ ...anyServer, ...ownServer })
 
 const options = program

@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from 'node:crypto'
-import { closeSync, createReadStream } from 'node:fs'
+import { closeSync, createReadStream, statSync } from 'node:fs'
 import { mkdir, mkdtemp, open, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Sandbox } from 'e2b'
@@ -10,8 +10,11 @@ import { socketPair } from '../src/linux/unix-sockets.ts'
 import { gvisor } from '../src/runtimes/gvisor/gvisor.ts'
 import { NetworkNamespace } from '../src/worker/machine/network-namespace.ts'
 import type { Server } from '../test/support/server.ts'
+import { pathsIn } from '../test/support/machine-state.ts'
+import { stateOf } from '../test/support/stored.ts'
+import { sum } from './usage.ts'
 import { until } from '../test/support/until.ts'
-import { elapsed, type Row, RUNS, summarize } from './report.ts'
+import { elapsed, type Row, RUNS, repeat, summarize } from './report.ts'
 import { create } from './target.ts'
 
 /** Fills its memory with new random bytes for each line of input. */
@@ -20,7 +23,7 @@ import os, sys
 held = [None] * ${mebibytes}
 for line in sys.stdin:
     for at in range(len(held)): held[at] = os.urandom(2**20)
-    print(end='.', flush=True)`
+    open('filled', 'w').close()`
 
 /** The longest that a caller waits for an answer while the sandbox moves. */
 async function stallOfMove(server: Server, sandbox: Sandbox): Promise<number> {
@@ -67,35 +70,54 @@ async function plainMove(server: Server, sandbox: Sandbox): Promise<number> {
   }
 }
 
+/** The bytes of a paused sandbox's snapshot, by the inode that holds them. A chunk that is reused keeps its inode. */
+function storedOf(server: Server, sandbox: Sandbox): Map<string, number> {
+  const paths = pathsIn(server, `snapshots/${stateOf(server, sandbox).snapshot.id}/**`)
+  const files = paths.map((path) => statSync(path)).filter((stats) => stats.isFile())
+  return new Map(files.map(({ ino, birthtimeMs, size }) => [`${ino} ${birthtimeMs}`, size]))
+}
+
 export async function* moves(server: Server): AsyncGenerator<Row> {
   for (const mebibytes of [32, 512]) {
     const sandbox = await create(server.client)
     await sandbox.files.write('holder.py', holder(mebibytes))
-    const process = await sandbox.commands.run('python3 holder.py', { background: true, stdin: true, timeoutMs: 0 })
+    const { pid } = await sandbox.commands.run('python3 holder.py', { background: true, stdin: true, timeoutMs: 0 })
     // A virtual machine cannot be saved behind its worker's back, as that cuts its transport.
     const hasFloor = (await server.execution(sandbox)).runtime === 'gvisor'
-    const samples = { plain: [], moved: [], again: [] }
     const settled = () => until(() => server.guests(sandbox).length === 1).then(() => Bun.sleep(500))
-    for (let run = 1; run <= RUNS; run++) {
-      await process.sendStdin('\n')
-      await until(() => process.stdout.length === run)
-      if (hasFloor) samples.plain.push(await plainMove(server, sandbox))
-      await settled()
-      samples.moved.push(await stallOfMove(server, sandbox))
-      await settled()
-      samples.again.push(await stallOfMove(server, sandbox))
+    const refill = async () => {
+      await sandbox.commands.sendStdin(pid, '\n')
+      await until(() => sandbox.files.exists('filled'))
+      await sandbox.files.remove('filled')
       await settled()
     }
+    const pauseAndResume = async () => {
+      const pausing = await elapsed(() => sandbox.pause())
+      const stored = storedOf(server, sandbox)
+      return { stored, ms: pausing + (await elapsed(() => sandbox.connect())) }
+    }
+
+    const samples = await repeat(RUNS, async () => {
+      await refill()
+      const plain = hasFloor && (await plainMove(server, sandbox))
+      await settled()
+      const moved = await stallOfMove(server, sandbox)
+      await refill()
+      const first = await pauseAndResume()
+      await sandbox.commands.run('head -c 1M /dev/urandom >change')
+      await settled()
+      const second = await pauseAndResume()
+      const added = [...second.stored].flatMap(([inode, size]) => (first.stored.has(inode) ? [] : size))
+      const share = (100 * sum(added)) / sum([...first.stored.values()])
+      return { plain, moved, paused: first.ms, again: second.ms, share }
+    })
     await sandbox.kill()
-    const holding = `holding ${mebibytes} MiB of random memory`
-    yield summarize(`a move's stall, ${holding}`, 'ms', samples.moved)
-    yield summarize('the same, with memory unchanged since the last move', 'ms', samples.again)
-    if (!hasFloor) continue
-    yield summarize('a plain checkpoint, hash, compress, fsync and restore of it', 'ms', samples.plain)
-    yield summarize(
-      'the stall over the plain move',
-      'times',
-      samples.moved.map((stall, run) => stall / samples.plain[run]),
-    )
+
+    const each = (figure: string) => samples.map((sample) => sample[figure])
+    const beside = hasFloor ? { plain: each('plain') } : undefined
+    yield summarize(`holding ${mebibytes} MiB of random memory: a move's stall`, 'ms', each('moved'), beside)
+    yield summarize('a pause and a resume', 'ms', each('paused'), beside)
+    yield summarize('the same again, after writing 1 MiB', 'ms', each('again'), beside)
+    yield summarize('what that second pause stores', '% of the first', each('share'))
   }
 }
