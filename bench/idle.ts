@@ -34,7 +34,9 @@ export async function* idle(server: Server): AsyncGenerator<Row> {
       assert.equal(await (await fetch(endpoint.fileUrl('small'), { headers: endpoint.headers() })).text(), 'hello\n')
     }
     // The first runs warm the agents up.
-    return repeat(2 * RUNS, async () => median(await repeat(READS, () => elapsed(read)))).then((runs) => runs.slice(RUNS))
+    return repeat(2 * RUNS, async () => median(await repeat(READS, () => elapsed(read)))).then((runs) =>
+      runs.slice(RUNS),
+    )
   }
 
   try {

@@ -22,7 +22,12 @@ export async function wrk(url: string, headers: Record<string, string>, connecti
     const [, value, unit] = new RegExp(`^ +${share}% +([\\d.]+)(\\w+)`, 'm').exec(report)
     return Number(value) * IN_MS[unit]
   }
-  return { count: Number(requests), rate: Number(/Requests\/sec: +([\d.]+)/.exec(report)[1]), median: percentile(50), p99: percentile(99) }
+  return {
+    count: Number(requests),
+    rate: Number(/Requests\/sec: +([\d.]+)/.exec(report)[1]),
+    median: percentile(50),
+    p99: percentile(99),
+  }
 }
 
 /** One transfer, whose answer is dropped. */

@@ -2,19 +2,19 @@ import { cpus, release, totalmem } from 'node:os'
 import { Option, program } from 'commander'
 import { meet, tool } from '../src/cli/setup/requirements.ts'
 import { Server } from '../test/support/server.ts'
+import { admission } from './admission.ts'
 import { bareSocket } from './bare-socket.ts'
 import { creates } from './creates.ts'
 import { fileRows, portRows, processRows } from './data-plane.ts'
 import { egress } from './egress.ts'
 import { Endpoint } from './endpoint.ts'
+import { idle } from './idle.ts'
+import { interfaces } from './interfaces.ts'
 import { interpreter } from './interpreter.ts'
 import { memoryGrowth } from './memory.ts'
 import { moves } from './moves.ts'
 import { formatRow, HEADING, type Row } from './report.ts'
 import { scale } from './scale.ts'
-import { admission } from './admission.ts'
-import { idle } from './idle.ts'
-import { interfaces } from './interfaces.ts'
 import { create, type Target } from './target.ts'
 import { templates } from './templates.ts'
 
@@ -37,7 +37,18 @@ const anyServer = {
   processes: (target: Target) => besidePeers(target, processRows),
   ports: (target: Target) => besidePeers(target, portRows),
 }
-const ownServer = { creates, moves, admission, idle, memory: memoryGrowth, interfaces, egress, interpreter, templates, scale }
+const ownServer = {
+  creates,
+  moves,
+  admission,
+  idle,
+  memory: memoryGrowth,
+  interfaces,
+  egress,
+  interpreter,
+  templates,
+  scale,
+}
 const suites = Object.keys({ ...anyServer, ...ownServer })
 
 const options = program

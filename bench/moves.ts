@@ -9,13 +9,13 @@ import { Cgroup, locateCgroup } from '../src/linux/cgroup.ts'
 import { socketPair } from '../src/linux/unix-sockets.ts'
 import { gvisor } from '../src/runtimes/gvisor/gvisor.ts'
 import { NetworkNamespace } from '../src/worker/machine/network-namespace.ts'
-import type { Server } from '../test/support/server.ts'
 import { pathsIn } from '../test/support/machine-state.ts'
+import type { Server } from '../test/support/server.ts'
 import { stateOf } from '../test/support/stored.ts'
-import { sum } from './usage.ts'
 import { until } from '../test/support/until.ts'
 import { elapsed, type Row, RUNS, repeat, summarize } from './report.ts'
 import { create } from './target.ts'
+import { sum } from './usage.ts'
 
 /** Fills its memory with new random bytes for each line of input. */
 const holder = (mebibytes: number) => `
