@@ -104,6 +104,8 @@ export function imageName(text: string, steps: Step[]): string {
   const image = expand(expand(text, firstValues), firstValues)
   if (!/^[\w[][!-~]{0,999}$/.test(image))
     throw new BerthError('invalid_argument', `${JSON.stringify(image)} is not the name of an image`)
+  if (image === 'scratch')
+    throw new BerthError('invalid_argument', 'a template cannot start from scratch; use a small image, such as busybox')
   return image
 }
 

@@ -46,6 +46,14 @@ test.each([
   expect(planPull({ image }, 5000)).toEqual({ args, hostPort })
 })
 
+test.each([
+  ['scratch', 'cannot start from scratch'],
+  ['$UNSET', 'is not the name of an image'],
+  ['--debug', 'is not the name of an image'],
+])('FROM %s is refused, with the reason', (fromImage, reason) => {
+  expect(() => parse(StartBuild, { fromImage }, 'request')).toThrow(reason)
+})
+
 test("the host's registry is closed by default", () => {
   expect(() => planPull({ image: 'localhost:5000/a' })).toThrow('--local-registry 5000')
 })
