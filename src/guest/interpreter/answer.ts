@@ -6,19 +6,28 @@ import { type Emit, failure } from './kernel.ts'
 /** Node's and Bun's `fetch` give up on a body that is silent for five minutes. Clients skip types they do not know. */
 const KEEPALIVE_EVERY = 4 * MINUTE
 
+/** Each write is a trip through every hop, so a call that ends within this many milliseconds is answered in one. */
+const BRIEF_CALL = 25
+const HEADERS = { 'content-type': 'application/x-ndjson' }
+
 const TOO_FAST = failure(
   'OutputTooLarge',
   `the code was interrupted, as its output was ${limits.codeBacklog / MiB} MiB ahead of the client`,
 )
 
+const lineOf = (message: object) => Buffer.from(`${JSON.stringify(message)}\n`)
+
 /** Runs a call and streams its outputs, a line of JSON each. A client that leaves has its code interrupted. */
 export async function answer(response: ServerResponse, context: Context, cell: Pick<Call, 'code' | 'env'>) {
   const abandon = new AbortController()
   let backlog = 0
+  let held: Buffer[] | undefined = []
+  const write = (bytes: Buffer) => response.write(bytes, () => (backlog -= bytes.length))
   const send = (message: object) => {
-    const line = Buffer.from(`${JSON.stringify(message)}\n`)
+    const line = lineOf(message)
     backlog += line.length
-    response.write(line, () => (backlog -= line.length))
+    if (held) held.push(line)
+    else write(line)
   }
   const emit: Emit = (output) => {
     if (abandon.signal.aborted) return
@@ -29,10 +38,16 @@ export async function answer(response: ServerResponse, context: Context, cell: P
 
   response.on('close', () => abandon.abort())
   const done = context.execute({ ...cell, emit, abandoned: abandon.signal })
-  // A client's timeout for the code starts with the headers.
-  response.writeHead(200, { 'content-type': 'application/x-ndjson' }).flushHeaders()
-  const keepalive = setInterval(send, KEEPALIVE_EVERY, { type: 'keepalive' })
+  let timer = setTimeout(() => {
+    // A client's timeout for the code starts with the headers.
+    response.writeHead(200, HEADERS).flushHeaders()
+    for (const line of held ?? []) write(line)
+    held = undefined
+    timer = setInterval(send, KEEPALIVE_EVERY, { type: 'keepalive' })
+  }, BRIEF_CALL)
   await done
-  clearInterval(keepalive)
-  response.end(`${JSON.stringify({ type: 'end_of_execution' })}\n`)
+  clearTimeout(timer)
+  const rest = Buffer.concat([...(held ?? []), lineOf({ type: 'end_of_execution' })])
+  if (held) response.writeHead(200, { ...HEADERS, 'content-length': rest.length })
+  response.end(rest)
 }
