@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'bun:test'
 import { Agent } from '../support/mcp.ts'
+import { until } from '../support/until.ts'
 import type { Rig } from './interpreter.isolated.ts'
 
 export function mcp({ server }: Rig) {
@@ -34,6 +35,14 @@ export function mcp({ server }: Rig) {
     const images = content.flatMap((block) => (block.type === 'image' ? atob(block.data).slice(1, 4) : []))
     expect(images).toEqual(Array(8).fill('PNG'))
     expect(text).toContain('[Image 8.]\n[An image was left out')
+  })
+
+  test('a pause during run_code is named, and the next call resumes the sandbox', async () => {
+    const call = run('open("begun", "w").close(); import time; time.sleep(600)', { timeout_seconds: 600 })
+    await until(async () => !(await agent.call('read_file', { sandbox, path: 'begun' })).isError)
+    await agent.ask('pause_sandbox', { sandbox })
+    expect(await call).toMatchObject({ isError: true, text: expect.stringContaining('paused') })
+    expect((await run('6 * 7')).text).toBe('42\n')
   })
 
   test("run_code cuts long output, and saves it where the model's other tools find it", async () => {
