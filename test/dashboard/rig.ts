@@ -2,7 +2,6 @@ import { expect } from 'bun:test'
 import type { Page } from 'playwright-core'
 import { launchChromium } from '../support/browser.ts'
 import { Server } from '../support/server.ts'
-import { until } from '../support/until.ts'
 
 export const [server, browser] = await Promise.all([Server.start('--workers', '2'), launchChromium()])
 export const context = await browser.newContext()
@@ -61,7 +60,7 @@ export class Tab {
     await this.page.keyboard.press('Enter')
   }
 
-  printed = (text: string) => until(async () => (await this.page.locator('.xterm-rows').innerText()).includes(text))
+  printed = (text: string) => this.page.locator('.xterm-rows', { hasText: text }).waitFor()
 
   async [Symbol.asyncDispose](): Promise<void> {
     const problems = this.#problems.filter((problem) => !this.#expected?.test(problem))
