@@ -23,6 +23,7 @@ describe('what a sandbox controls', () => {
     await sandbox.files.write([
       { path: 'app.py', data: APP },
       { path: MARKUP, data: `${MARKUP}content` },
+      { path: 'lure', data: `\x1b]0;title\x07\x1b]8;;${server.url}/lure\x07${MARKUP}label\x1b]8;;\x07\n` },
       { path: 'page.html', data: '<title>file</title><script>document.title = "ran"</script>' },
       { path: 'image.svg', data: '<svg xmlns="http://www.w3.org/2000/svg"><script>window.ran = 1</script></svg>' },
       { path: 'script.js', data: 'window.ran = 1' },
@@ -50,10 +51,8 @@ describe('what a sandbox controls', () => {
     await tab.sees(`${MARKUP}key`)
     await tab.sees(`${MARKUP}value`)
 
-    await tab.type(
-      `clear; printf '\\e]0;taken\\a\\e]8;;${server.url}/lure\\a%s\\e]8;;\\a\\n' '${MARKUP}' | sed s/img/IMG/`,
-    )
-    await tab.printed(MARKUP.replace('img', 'IMG'))
+    await tab.type('clear; cat lure')
+    await tab.printed(`${MARKUP}label`)
     let dialogs = 0
     page.on('dialog', (dialog) => ++dialogs && dialog.dismiss())
     await page.locator('.xterm-screen').hover({ position: { x: 20, y: 8 } })
