@@ -6,7 +6,7 @@ const PATIENCE = 15 * SECOND
 /** A slow answer is asked for less often, so that an open page cannot keep a busy server busier. */
 const REST_PER_WAIT = 3
 
-export interface Loaded<T> {
+interface Loaded<T> {
   /** The last answer, which an error leaves in place. */
   value?: T
   error?: unknown

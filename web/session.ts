@@ -5,7 +5,7 @@ import type { Answer } from '../src/edge/berth/routes.ts'
 
 const STORED = 'berth-key'
 
-export interface Session {
+interface Session {
   client: BerthClient
   may: { read: boolean; change: boolean; operate: boolean }
 }

@@ -4,7 +4,7 @@ import type { BuildParts } from './parts.ts'
 
 const ROWS_PER_INSERT = 1000
 
-export interface LogEntry {
+interface LogEntry {
   at: number
   level: 'info' | 'warn' | 'error'
   message: string

@@ -8,14 +8,14 @@ import type { Resources } from '../wire/cluster-calls.ts'
 import type { BuildParts } from './parts.ts'
 
 /** What a build was asked to make. */
-export interface Terms {
+interface Terms {
   tags: string[]
   resources: Resources
   /** For a build of one of Berth's own recipes: a digest of all that goes into it. */
   edition?: string
 }
 
-export interface Failure {
+interface Failure {
   message: string
   step: string
 }

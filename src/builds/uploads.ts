@@ -13,7 +13,7 @@ const PERMIT_LIFE = HOUR
 /** It counts no more, and the next sweep removes its parts. */
 const DISCARDED = { size: null, digest: null, used_at: 0 }
 
-export interface Upload {
+interface Upload {
   id: string
   size: number
   digest: string

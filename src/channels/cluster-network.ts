@@ -32,8 +32,7 @@ export type TlsCredentials = KeyPair & { ca: string }
 export type PeerName = { role: 'control' } | { role: 'worker'; worker: WorkerId; podUid?: string }
 
 /** The name in a peer's certificate. */
-export const certificateName = (peer: PeerName) =>
-  peer.role === 'control' ? 'control.berth' : `${peer.worker}.worker.berth`
+const certificateName = (peer: PeerName) => (peer.role === 'control' ? 'control.berth' : `${peer.worker}.worker.berth`)
 
 /** A pod's certificate also names its UID. */
 export const certificateNames = (peer: PeerName) => [

@@ -16,7 +16,7 @@ export const SAME_KEYPRESS_MS = 200
 const CTRL_D = Uint8Array.of(4)
 const TERMINAL_VARIABLES = { TERM: 'xterm-256color', LANG: 'C.UTF-8' }
 
-export interface Attachment {
+interface Attachment {
   command: [string, ...string[]]
   env?: Record<string, string>
   cwd?: string

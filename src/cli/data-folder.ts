@@ -42,11 +42,12 @@ export class DataFolder {
     return join(this.root, 'workers', name)
   }
 
-  /** A folder for each generation that the worker runs. */
+  /** A folder for each guest that was started ahead of need. */
   pool(name: string): string {
     return join(this.worker(name), 'pool')
   }
 
+  /** A folder for each generation that the worker runs. */
   executions(name: string): string {
     return join(this.worker(name), 'executions')
   }

@@ -28,7 +28,7 @@ export function write(stream: NodeJS.WriteStream, data: string | Uint8Array): Pr
 export const print = (lines: string[]) => write(process.stdout, lines.map((line) => `${inert(line)}\n`).join(''))
 
 /** The escapes that `inert` adds are JSON's own. */
-export const printJson = (value: unknown) => print(JSON.stringify(value, null, 2).split('\n'))
+const printJson = (value: unknown) => print(JSON.stringify(value, null, 2).split('\n'))
 
 /** JSON for programs, or these lines for people. */
 export const report = ({ json }: { json?: boolean }, value: unknown, ...lines: string[]) =>

@@ -5,7 +5,7 @@ import { Hono } from 'hono'
 import { BerthError, messageOf } from '../common/errors.ts'
 import { METRICS_TYPE } from '../common/meter.ts'
 
-export interface Status {
+interface Status {
   /** A failure counts as unhealthy. */
   isHealthy(): boolean | Promise<boolean>
   /** In Prometheus's text format. */

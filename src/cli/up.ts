@@ -14,7 +14,7 @@ import { checkMachine, meet } from './setup/requirements.ts'
 import { say, stopSignal } from './shared.ts'
 import { startWorkerChild, type WorkerSetup } from './worker-child.ts'
 
-export interface UpOptions extends ControlSetup, WorkerSetup {
+interface UpOptions extends ControlSetup, WorkerSetup {
   workers: number
 }
 

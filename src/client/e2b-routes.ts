@@ -8,7 +8,7 @@ export type Received<T> = { [Key in keyof T]: T[Key] extends Date ? string : T[K
 type Route<Body = undefined, Answer = void, Query = undefined> = { body: Body; answer: Answer; query: Query }
 type Connection = ReturnType<typeof views.connectionView>
 
-export interface TemplateSummary {
+interface TemplateSummary {
   templateID: string
   names: string[]
   public: boolean

@@ -8,7 +8,7 @@ type WithoutKey<T> = T extends unknown ? Omit<T, 'key'> : never
 export type ProcessRequest = WithoutKey<Opening>
 
 /** A terminal's output is `stdout`. If this returns a promise, the process is held back until that settles. */
-export type OutputHandler = (bytes: Uint8Array, stream: 'stdout' | 'stderr') => unknown
+type OutputHandler = (bytes: Uint8Array, stream: 'stdout' | 'stderr') => unknown
 
 /** A command or a terminal in a sandbox, over a WebSocket. A move only stalls it. */
 export class RemoteProcess {

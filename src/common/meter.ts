@@ -33,10 +33,10 @@ type Labels<Instrument> = Instrument extends { labelNames: readonly (infer Name 
   : never
 type Named<Kind extends keyof Instruments> = { [Name in keyof Instruments[Kind]]: Labels<Instruments[Kind][Name]> }
 
-export type Counters = Named<'counters'>
-export type Histograms = Named<'histograms'>
-export type Gauges = Named<'gauges'>
-export type Readings<Labels> = [labels: Labels, value: number][]
+type Counters = Named<'counters'>
+type Histograms = Named<'histograms'>
+type Gauges = Named<'gauges'>
+type Readings<Labels> = [labels: Labels, value: number][]
 
 /** Where a process's measurements go. A part that is given none measures nothing. */
 export interface Meter {

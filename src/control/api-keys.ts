@@ -9,7 +9,7 @@ import type { Database, Schema } from './store/schema.ts'
 export const keyScopes = ['read', 'sandboxes', 'secrets', 'metrics', 'operator'] as const
 export type KeyScope = (typeof keyScopes)[number]
 
-export interface KeyTerms {
+interface KeyTerms {
   tenant: string
   scopes: readonly KeyScope[]
   name?: string

@@ -26,7 +26,7 @@ import { Templates } from './templates.ts'
 import { Timeline } from './timeline.ts'
 import { Vault } from './vault.ts'
 
-export interface ControlParts {
+interface ControlParts {
   db: Database
   edge: EdgeIdentity
   signer: Signer

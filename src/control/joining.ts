@@ -9,7 +9,7 @@ import { certify } from './certificates.ts'
 import type { Fleet } from './fleet.ts'
 import type { Keyring } from './keyring.ts'
 
-export interface JoinParts {
+interface JoinParts {
   joinToken: string
   /** Absent unless pods may join. */
   reviewPod?: (token: string) => Promise<{ name: string; uid: string }>

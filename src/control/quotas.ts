@@ -11,9 +11,9 @@ const counted = {
   snapshots: { column: 'max_snapshots', noun: 'snapshots', advice: 'delete one' },
 } as const
 
-export type Counted = keyof typeof counted
+type Counted = keyof typeof counted
 /** Null is no limit. */
-export type Quotas = Record<Counted | 'requestsPerSecond', number | null>
+type Quotas = Record<Counted | 'requestsPerSecond', number | null>
 
 const quotasOf = (row: Selectable<Schema['tenants']>): Quotas => ({
   runningSandboxes: row.max_running,

@@ -5,7 +5,7 @@ import type { Secrets, SigningKey } from './signer.ts'
 // Rotating the signing key, as pure transitions: publish, wait for every receiver, sign, wait out the old key, retire.
 
 /** The oldest version that any live holder has. */
-export interface Holders {
+interface Holders {
   /** Workers, with their gateways. */
   receivers: number
   replicas: number

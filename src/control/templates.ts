@@ -33,7 +33,7 @@ export function splitReference(reference: string): [name: string, tag: string | 
 export const templateNotFound = (reference: string) =>
   new BerthError('not_found', `template ${JSON.stringify(reference)} was not found`)
 
-export interface SnapshotFilter {
+interface SnapshotFilter {
   source?: string
   alias?: string
   after?: { at: number; id: string }

@@ -7,7 +7,7 @@ import { KiB, limits, MINUTE } from '../common/limits.ts'
 import { errorBody } from './responses.ts'
 
 /** How long a connection may go with no request under way. A transfer or a quiet stream takes as long as it likes. */
-export interface Patience {
+interface Patience {
   headers: number
   idle: number
 }

@@ -6,7 +6,7 @@ import type { Meter } from '../common/meter.ts'
 import { asRequestId, REQUEST_ID_HEADER } from '../common/request-id.ts'
 
 /** All that is logged about a request. Its URL, headers, body and error message never are: they hold users' data. */
-export interface RequestNote {
+interface RequestNote {
   readonly requestId: string
   /** One of a fixed set of names. */
   route: string

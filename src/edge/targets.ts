@@ -8,7 +8,7 @@ const SANDBOX_HOST = /^(\d{1,5})-([a-z0-9]{24})\./
 /** Pages of any origin may send these, with any headers. */
 const AGENT_PATH = /^\/(files\b|process\.|filesystem\.)/
 
-export type Target =
+type Target =
   { to: 'api' } | { to: 'agent'; sandbox: string | undefined } | { to: 'port'; sandbox: string; port: number }
 
 export function parsePort(text: string): number {

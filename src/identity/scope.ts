@@ -10,6 +10,6 @@ export interface Scope {
 export const purposes = ['files', 'processes', 'port'] as const
 export const accesses = ['read', 'write'] as const
 export const protocols = ['http', 'tcp'] as const
-export type Purpose = (typeof purposes)[number]
+type Purpose = (typeof purposes)[number]
 export type Access = (typeof accesses)[number]
 export type Protocol = (typeof protocols)[number]

@@ -10,7 +10,7 @@ import { bootstrap } from './debian.ts'
 export const KERNEL_PACKAGE = 'linux-image-cloud-amd64'
 
 /** Firecracker wants the ELF file that a bzImage holds. The offsets are those of Linux's x86 boot protocol. */
-export function unpackKernel(bzImage: Buffer): Buffer {
+function unpackKernel(bzImage: Buffer): Buffer {
   const start = (bzImage.readUInt8(0x1f1) + 1) * 512 + bzImage.readUInt32LE(0x248)
   const SIZE_TRAILER = 4
   return Bun.zstdDecompressSync(bzImage.subarray(start, start + bzImage.readUInt32LE(0x24c) - SIZE_TRAILER))

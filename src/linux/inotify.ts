@@ -8,11 +8,9 @@ export const IN = {
   create: 0x100,
   delete: 0x200,
   deleteSelf: 0x400,
-  moveSelf: 0x800,
   overflow: 0x4000,
   ignored: 0x8000,
   onlyDirectory: 0x100_0000,
-  excludeUnlinked: 0x400_0000,
   isDirectory: 0x4000_0000,
 } as const
 

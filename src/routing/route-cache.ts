@@ -12,7 +12,7 @@ export interface Selection {
   route: Route
 }
 
-export interface Lookup {
+interface Lookup {
   caller: Caller
   scope: Scope
   /** The selection to replace. Neither it nor an earlier execution is handed back; its authorization is, while fresh. */

@@ -1,7 +1,7 @@
 import { channelOf, encodeFrame, type Frame, FrameType } from '../wire/frame.ts'
 import { ChannelTable, type Link } from '../wire/link.ts'
 
-export interface ChannelUser {
+interface ChannelUser {
   onFrame(frame: Frame): void
 }
 

@@ -14,7 +14,7 @@ const READ_BYTES = 8 * MiB
  * The length of the chunk that starts `bytes`. Pages' contents choose the boundaries, so that pages added to or
  * dropped from a memory image move only the chunks around them.
  */
-export function chunkLength(bytes: Buffer): number {
+function chunkLength(bytes: Buffer): number {
   const limit = Math.min(bytes.length, MAX_CHUNK)
   for (let end = MIN_CHUNK; end < limit; end += PAGE) {
     if (Bun.hash.crc32(bytes.subarray(end - SAMPLE, end)) % BOUNDARY_ODDS === 0) return end

@@ -20,7 +20,7 @@ export interface S3Request {
   body?: Buffer
 }
 
-export interface S3Answer {
+interface S3Answer {
   status: number
   etag: string | undefined
   body: Buffer

@@ -4,7 +4,7 @@ import { parse } from '../common/parse.ts'
 import type { Dispatch } from './rpc.ts'
 
 /** The schemas of a set of calls between two of Berth's processes. */
-export type Contract = Record<string, { request: z.ZodType; reply: z.ZodType }>
+type Contract = Record<string, { request: z.ZodType; reply: z.ZodType }>
 
 export type Service<C extends Contract> = {
   [Method in keyof C]: (request: z.infer<C[Method]['request']>) => Promise<z.infer<C[Method]['reply']>>

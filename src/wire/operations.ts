@@ -9,7 +9,7 @@ export const AGENT_PROTOCOL = 1
  * - `resume`: attach again at the stream's offsets, in the same history. Otherwise the outcome is unknown.
  * - `restart`: the same; and as it changes nothing, it may start over in another history if no answer has come.
  */
-export type Replay = 'resume' | 'restart'
+type Replay = 'resume' | 'restart'
 
 export type Operation =
   | { code: number; scope: Scope; replay: Replay }

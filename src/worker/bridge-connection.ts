@@ -11,7 +11,7 @@ import { Stream } from '../wire/stream.ts'
 import type { Admitted } from './admission.ts'
 
 /** Takes what comes back on one channel. Any frame but `data` and `ack` is the last. */
-export type Receiver = (frame: Frame) => void
+type Receiver = (frame: Frame) => void
 
 export const endsChannel = (frame: Frame) => typeOf(frame) !== FrameType.data && typeOf(frame) !== FrameType.ack
 

@@ -8,7 +8,7 @@ import type { Log } from '../common/log.ts'
 import type { WorkerId } from '../identity/execution.ts'
 import { type Credential, trustKeyOf } from '../wire/join-calls.ts'
 
-export interface JoinSettings {
+interface JoinSettings {
   worker: WorkerId
   /** As HOST:PORT. Each is tried in turn. */
   control: string[]

@@ -23,7 +23,7 @@ import type { RecordStore } from './records.ts'
 const SNAPSHOTS_PER_PAGE = 5000
 const DROPS_AT_ONCE = 4
 
-export interface WorkerParts {
+interface WorkerParts {
   placement: Placement
   slots: number
   premises: Renewal['premises']

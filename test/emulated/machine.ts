@@ -48,7 +48,7 @@ const system = (cache: BuildCache) =>
     await run(['mkfs.ext4', '-q', '-O', '^has_journal', '-d', root, join(folder, 'root.ext4'), '500M'])
   })
 
-export interface Job {
+interface Job {
   /** For bash, in a copy of the checkout. */
   script: string
   cacheDir: string

@@ -23,13 +23,13 @@ import { Process, World } from '../simulator/world.ts'
 export const caller = { sandbox: 's', token: 'token' }
 
 /** What the rig's capabilities say, in the clear. */
-export interface Claims {
+interface Claims {
   generation: number
   authorizedAt: number
 }
 
 /** An open as the worker sees it, and the ways to answer it. */
-export class Arrival {
+class Arrival {
   readonly claims: Claims
   readonly name: StreamName
   readonly offset: number

@@ -2,7 +2,7 @@ import type { Edit } from './mutant.ts'
 import type { Scenario } from './scenarios.ts'
 
 /** A guard, how to break it, and where the simulator must then find one of these rules broken. */
-export interface Guard {
+interface Guard {
   name: string
   edits: Edit[]
   scenario: Scenario

@@ -3,7 +3,7 @@ import type { Frame } from '../../src/wire/frame.ts'
 import { jsonIn, Kind, readToEnd, type Stream } from '../../src/wire/stream.ts'
 
 /** All that can happen to a guest: a frame, one of its timers by number, or the loss of its bridge connection. */
-export type Input = Frame | number | 'reset'
+type Input = Frame | number | 'reset'
 
 /** What a guest answers to a read or a write. */
 export interface Answer {
@@ -25,7 +25,7 @@ export interface Image {
 }
 
 /** What lies outside a guest. A replay has none of it. */
-export interface Outside {
+interface Outside {
   send(frame: Frame): void
   setTimer(timer: number, ms: number): () => void
   effect(token: string, disk: string[]): void

@@ -7,7 +7,7 @@ import type { Machine } from './machine.ts'
 import { Wire } from './wire.ts'
 import { Process } from './world.ts'
 
-export interface Connection {
+interface Connection {
   wire: Wire
   machine: Machine
   direction: keyof Machine['partitioned']

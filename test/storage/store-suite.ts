@@ -9,7 +9,7 @@ import { seededBytes } from '../support/seeded.ts'
 import { type Files, flipped, hashed, idOf, pins, Scratch, savesOf } from './subject.ts'
 
 /** An empty store, and a way round it to what it keeps. */
-export interface Backend {
+interface Backend {
   store: Store
   /** The manifest of a snapshot that shares nothing, and whatever holds its chunks. */
   partsOf(id: string): Promise<{ manifest: string; data: string[] }>

@@ -55,7 +55,7 @@ export function envelope(message: object | string, flags = 0): Buffer {
   return Buffer.concat([head, payload])
 }
 
-export interface StreamMessage {
+interface StreamMessage {
   event?: {
     start?: { pid: number }
     data?: { stdout?: string; stderr?: string; pty?: string }

@@ -7,7 +7,7 @@ import type { Server } from './server.ts'
 import { SLOWNESS, until } from './until.ts'
 
 /** A stream that stays open while something is done to its sandbox. */
-export interface Flight {
+interface Flight {
   /** Passes a little more through it. */
   step(): Promise<unknown>
   /** Ends it, and fails if a byte was lost or repeated. */

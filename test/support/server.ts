@@ -177,7 +177,7 @@ export class Server {
   }
 }
 
-export /** Under emulation servers share their boots, and have small sandboxes and a long lease unless a test says otherwise. */
+/** Under emulation servers share their boots, and have small sandboxes and a long lease unless a test says otherwise. */
 function eased(dataDir: string): string[] {
   const [shared, own] = [join(tmpdir(), 'boots'), join(dataDir, 'boots')]
   mkdirSync(shared, { recursive: true })

@@ -19,7 +19,7 @@ const AS_PATH = `case $1 in "~" | "~/"*) p=$HOME\${1#?} ;; /*) p=$1 ;; *) p=./$1
 /** GNU tar reads and writes 10 KiB at a time by default, which halves the speed. Other tars ignore this. */
 const env = { TAR_OPTIONS: '--blocking-factor=256' }
 
-export interface Remote {
+interface Remote {
   client: BerthClient
   id: string
   path: string

@@ -19,7 +19,7 @@ export class Overtaken extends BerthError {
   }
 }
 
-export interface Change {
+interface Change {
   endsAt?: number
   /** For the timeline. */
   detail?: object

@@ -13,7 +13,7 @@ const UNSTORABLE_TEXT = /^22(021|P05)/
 export const isPostgres = (location: string) => /^postgres(ql)?:\/\//.test(location)
 
 /** Without the password. */
-export function nameOfDatabase(url: string): string {
+function nameOfDatabase(url: string): string {
   const { host, pathname } = URL.parse(url) ?? {}
   return `PostgreSQL at ${host}${pathname}`
 }

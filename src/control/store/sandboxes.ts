@@ -74,7 +74,7 @@ export interface Sandbox {
   endsAt: number
 }
 
-export interface SandboxFilter {
+interface SandboxFilter {
   phases: Phase['name'][]
   metadata: Record<string, string>
   template?: string

@@ -3,9 +3,9 @@ import { type KeyScope, keyScopes } from '../../control/api-keys.ts'
 import { Page } from '../e2b/fields.ts'
 import * as shapes from './shapes.ts'
 
-export const PREFIX = '/berth/v1'
+const PREFIX = '/berth/v1'
 
-export interface Route {
+interface Route {
   summary: string
   /** A key with any of these gets in. With none named, no key is asked for. */
   scopes: readonly KeyScope[]

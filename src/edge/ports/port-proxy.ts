@@ -25,7 +25,7 @@ const isBerths = ([name, value]: Header) =>
   /^e2b-(sandbox-id|sandbox-port|traffic-access-token)$/i.test(name) ||
   (/^x-(api-key|access-token)$/i.test(name) && /^(e2b_[0-9a-f]{40}|[0-9a-f]{16}-[0-9a-f]{64})$/.test(value))
 
-export interface PortTarget {
+interface PortTarget {
   sandbox: string
   port: number
 }

@@ -22,7 +22,7 @@ const WATCHED = eventTypes.reduce((all, [mask]) => all | mask, IN.deleteSelf | I
 export const eventsLost = () =>
   new BerthError('limit_reached', 'the watch fell too far behind and missed events; list the folder and watch again')
 
-export interface WatchListener {
+interface WatchListener {
   /** Throwing here fails the watch. */
   event(event: FileEvent): void
   failed(error: unknown): void

@@ -19,7 +19,7 @@ const options = {
   validate: flag('v'),
 } as const
 
-export const USAGE = 'usage: sudo [-EHinsS] [-u user] [-g group] [--preserve-env=list] [VAR=value] [command ...]'
+const USAGE = 'usage: sudo [-EHinsS] [-u user] [-g group] [--preserve-env=list] [VAR=value] [command ...]'
 
 /** What sudo's default policy lets through without `-E`. */
 const ALWAYS_KEPT = /^(TERM|COLORTERM|COLORS|LS_COLORS|DISPLAY|HOSTNAME|LANG|LANGUAGE|LC_\w+|TZ|PS1|PS2)$/

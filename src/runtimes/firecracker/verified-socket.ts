@@ -14,7 +14,7 @@ export function distrust(why: string): never {
   throw new Unverified(deny('bridge'), why)
 }
 
-export function requireUnchanged(process: ProcessIdentity): void {
+function requireUnchanged(process: ProcessIdentity): void {
   const change = processChange(process)
   if (change === 'has ended') throw new BerthError('unavailable', 'the virtual machine has ended')
   if (change) distrust(`the Firecracker process ${change}`)

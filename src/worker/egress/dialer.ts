@@ -10,7 +10,7 @@ import type { UplinkRequest } from '../../wire/egress.ts'
 import type { ClosedRanges } from './closed-ranges.ts'
 import { DIAL_DEADLINE, throughHttp, throughSocks } from './proxies.ts'
 
-export interface DialerOptions {
+interface DialerOptions {
   closed: ClosedRanges
   /** By default, those of /etc/resolv.conf. */
   dnsServers: string[]

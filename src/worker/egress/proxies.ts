@@ -5,7 +5,7 @@ import type { UplinkRequest } from '../../wire/egress.ts'
 
 // Asks a proxy for a tunnel. What the far end says in the same breath as the proxy's answer stays in the socket.
 
-export type Login = { username?: string; password?: string }
+type Login = { username?: string; password?: string }
 
 export const DIAL_DEADLINE = 20 * SECOND
 

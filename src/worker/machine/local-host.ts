@@ -15,7 +15,7 @@ import { readNote, removeGuestFolder } from './guest-folder.ts'
 import { GuestStarter, hasMemoryFor, type StarterParts } from './guest-starter.ts'
 import { type LocalGuest, removePartialSaves } from './local-guest.ts'
 
-export interface LocalHostParts extends StarterParts {
+interface LocalHostParts extends StarterParts {
   /** Holds a folder for each generation. For a guest that came from the pool, that is a link. */
   folder: string
   poolFolder: string

@@ -29,7 +29,7 @@ neighbour add ${GATEWAY_ADDRESS} lladdr ${GATEWAY_MAC} dev eth0`,
 link set dev ${GATEWAY_LINK} address ${GATEWAY_MAC} up
 address add ${GATEWAY_ADDRESS}/30 dev ${GATEWAY_LINK}`,
 }
-export type LinkKind = keyof typeof LINKS
+type LinkKind = keyof typeof LINKS
 
 export const linkFor = (runtime: Runtime): LinkKind => (runtime.dial ? 'tap' : 'veth')
 

@@ -9,7 +9,7 @@ import { S3Server } from '../s3.ts'
 import { KubernetesNode } from './node.ts'
 import { IMAGE, NODE_ADDRESS } from './settings.ts'
 
-export const CHART = join(import.meta.dir, '../../../../deploy/helm/berth')
+const CHART = join(import.meta.dir, '../../../../deploy/helm/berth')
 export const NAMESPACE = 'sandboxes'
 const VALUES = join(tmpdir(), 'values.json')
 const PORT = 7480

@@ -2,7 +2,7 @@
 export const NODE_ADDRESS = '198.18.0.1'
 export const POD_RANGE = '198.18.1.0/24'
 export const SERVICE_RANGE = '198.18.2.0/24'
-export const API_SERVER = `https://${NODE_ADDRESS}:6443`
+const API_SERVER = `https://${NODE_ADDRESS}:6443`
 export const IMAGE = 'localhost/berth'
 /** The network plugin hands out the address after the one in this file. */
 export const LAST_POD_ADDRESS = '/var/lib/cni/networks/pods/last_reserved_ip.0'
