@@ -1,8 +1,7 @@
-import { HOUR, KiB, MINUTE, SECOND } from '../src/common/limits.ts'
+import { DAY, HOUR, KiB, MINUTE, SECOND } from '../src/common/limits.ts'
 import type { Sandbox } from '../src/edge/berth/shapes.ts'
 
 const BYTE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB']
-const DAY = 24 * HOUR
 
 export function bytes(count: number): string {
   const power = Math.min(Math.floor(Math.log(Math.max(count, 1)) / Math.log(KiB)), BYTE_UNITS.length - 1)

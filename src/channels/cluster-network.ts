@@ -4,6 +4,7 @@ import { rmSync } from 'node:fs'
 import * as net from 'node:net'
 import * as tls from 'node:tls'
 import { BerthError, hasCode, messageOf } from '../common/errors.ts'
+import { unbracketed } from '../common/host-names.ts'
 import { SECOND } from '../common/limits.ts'
 import { parse } from '../common/parse.ts'
 import type { WorkerId } from '../identity/execution.ts'
@@ -43,7 +44,7 @@ export const certificateNames = (peer: PeerName) => [
 export function hostAndPort(address: string): { host: string; port: number } {
   const url = URL.parse(address)
   if (url?.protocol !== 'tls:' || !url.port) throw new BerthError('invalid_argument', `${address} is not HOST:PORT`)
-  return { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port) }
+  return { host: unbracketed(url.hostname), port: Number(url.port) }
 }
 
 /** Serves a TLS client that has no certificate. `shown` is the one that this end presented. `onClose` is taken. */

@@ -9,7 +9,7 @@ import { Exit } from './failure.ts'
 import { signalCode, warn } from './output.ts'
 import { Progress } from './progress.ts'
 import { firstSignal } from './shared.ts'
-import { between, pairs } from './values.ts'
+import { pairs, sizes } from './values.ts'
 
 /** A throwaway sandbox outlives a command line that was killed by this long at most. */
 const THROWAWAY_SECONDS = 30
@@ -34,9 +34,9 @@ export interface SandboxOptions {
 
 export const withSize = (command: Command) =>
   command
-    .option('--cpus <count>', 'its CPUs', between(1, 1024))
-    .option('--memory-mib <size>', 'its memory', between(256, 2 ** 24))
-    .option('--disk-mib <size>', 'its writable disk', between(16, 2 ** 24))
+    .option('--cpus <count>', 'its CPUs', sizes.cpus)
+    .option('--memory-mib <size>', 'its memory', sizes.memory)
+    .option('--disk-mib <size>', 'its writable disk', sizes.disk)
 
 export const withSandboxOptions = (command: Command) =>
   withSize(command.option('-t, --template <name>', 'the template or snapshot to start from', 'base'))

@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { getRequestListener } from '@hono/node-server'
 import { Command, InvalidArgumentError } from 'commander'
 import { messageOf } from '../common/errors.ts'
+import { isHostAndPort, unbracketed } from '../common/host-names.ts'
 import { SECOND } from '../common/limits.ts'
 import type { Servers } from '../mcp/server.ts'
 import { examples } from './commands/define.ts'
@@ -28,7 +29,7 @@ const TIME_TO_END_COMMANDS = 3 * SECOND
 
 function address(text: string): string {
   const whole = /^\d+$/.test(text) ? `127.0.0.1:${text}` : text
-  if (/^[\w.:[\]-]+:\d+$/.test(whole) && URL.canParse(`tcp://${whole}`)) return whole
+  if (isHostAndPort(whole)) return whole
   throw new InvalidArgumentError('It must be PORT or HOST:PORT.')
 }
 
@@ -54,7 +55,7 @@ async function serveOverHttp(servers: Servers, options: McpOptions, stopped: Pro
     { overrideGlobalObjects: false },
   )
   const server = createServer(listener)
-  await once(server.listen(Number(port), hostname.replace(/^\[|\]$/g, '')), 'listening').catch((error) => {
+  await once(server.listen(Number(port), unbracketed(hostname)), 'listening').catch((error) => {
     throw mistake(`cannot listen on ${hostname}:${port}: ${messageOf(error)}\nPass another --listen`)
   })
   const own = publicUrl ?? `http://${hostname}:${(server.address() as AddressInfo).port}`

@@ -3,6 +3,7 @@ import { createServer, type Server } from 'node:http'
 import { getRequestListener } from '@hono/node-server'
 import { Hono } from 'hono'
 import { BerthError, messageOf } from '../common/errors.ts'
+import { unbracketed } from '../common/host-names.ts'
 import { METRICS_TYPE } from '../common/meter.ts'
 
 interface Status {
@@ -23,7 +24,7 @@ export async function serveStatus(address: string, { isHealthy, metrics }: Statu
     .get('/metrics', async (c) => c.body(await metrics(), 200, { 'content-type': METRICS_TYPE }))
   const server = createServer(getRequestListener(routes.fetch, { overrideGlobalObjects: false }))
   const { hostname, port } = new URL(`tcp://${address}`)
-  await once(server.listen(Number(port), hostname.replace(/^\[|\]$/g, '')), 'listening').catch((error) => {
+  await once(server.listen(Number(port), unbracketed(hostname)), 'listening').catch((error) => {
     throw new BerthError('unavailable', `--status-listen cannot use ${address}: ${messageOf(error)}`)
   })
   return server

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path'
 import { InvalidArgumentError } from 'commander'
-import { HOUR, MINUTE, SECOND } from '../common/limits.ts'
+import { DAY, HOUR, MINUTE, SECOND } from '../common/limits.ts'
 
 // Each of these turns what a user wrote into a value, or says what it must be.
 
@@ -10,6 +10,9 @@ export const between = (least: number, most: number) => (text: string) => {
   }
   return Number(text)
 }
+
+/** A sandbox's CPUs, and its memory and disk in MiB. */
+export const sizes = { cpus: between(1, 1024), memory: between(256, 2 ** 24), disk: between(16, 2 ** 24) }
 
 export const matching = (isValid: (text: string) => boolean, advice: string) => (text: string) => {
   if (!isValid(text)) throw new InvalidArgumentError(advice)
@@ -47,7 +50,7 @@ export function path(text: string): string {
   return resolve((isMovedByNpm && process.env.INIT_CWD) || '', text)
 }
 
-export const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: 24 * HOUR }
+export const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: DAY }
 
 /** In milliseconds. */
 export function duration(text: string): number {

@@ -1,9 +1,8 @@
 import type { Answer } from '../edge/berth/routes.ts'
 import type { entryView } from '../edge/e2b/envd/filesystem-service.ts'
+import { ENVD_PORT } from '../wire/guest-layout.ts'
 import { type BerthClient, queryString, type Sending } from './client.ts'
 import type { Received } from './e2b-routes.ts'
-
-const AGENT_PORT = 49_983
 
 export type FileEntry = Received<ReturnType<typeof entryView>>
 
@@ -27,7 +26,7 @@ export class SandboxClient {
   send(port: number, path: string, sending: Sending = {}): Promise<Response> {
     const { accessToken, trafficToken = '' } = this.access
     const [name, token] =
-      port === AGENT_PORT ? ['x-access-token', accessToken] : ['e2b-traffic-access-token', trafficToken]
+      port === ENVD_PORT ? ['x-access-token', accessToken] : ['e2b-traffic-access-token', trafficToken]
     const headers = { ...sending.headers, 'e2b-sandbox-id': this.id, 'e2b-sandbox-port': String(port), [name]: token }
     return this.client.send(path, { ...sending, headers })
   }
@@ -35,13 +34,13 @@ export class SandboxClient {
   /** The response's body is the file's bytes. */
   read(path: string, sending?: Sending): Promise<Response> {
     const headers = { 'accept-encoding': 'identity', ...sending?.headers }
-    return this.send(AGENT_PORT, `/files${queryString({ path })}`, { ...sending, headers })
+    return this.send(ENVD_PORT, `/files${queryString({ path })}`, { ...sending, headers })
   }
 
   /** Makes the folders above it, and replaces the file only once all of it has come. Returns its absolute path. */
   async write(path: string, body: Sending['body'], signal?: AbortSignal): Promise<string> {
     const sending = { method: 'POST', headers: { 'content-type': 'application/octet-stream' }, body, signal }
-    const response = await this.send(AGENT_PORT, `/files${queryString({ path })}`, sending)
+    const response = await this.send(ENVD_PORT, `/files${queryString({ path })}`, sending)
     return ((await response.json()) as [{ path: string }])[0].path
   }
 
@@ -55,6 +54,6 @@ export class SandboxClient {
 
   async #files<T>(method: string, request: object): Promise<T> {
     const sending = { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(request) }
-    return (await (await this.send(AGENT_PORT, `/filesystem.Filesystem/${method}`, sending)).json()) as T
+    return (await (await this.send(ENVD_PORT, `/filesystem.Filesystem/${method}`, sending)).json()) as T
   }
 }

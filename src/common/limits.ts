@@ -3,8 +3,9 @@ export const MiB = 1024 * KiB
 export const SECOND = 1000
 export const MINUTE = 60 * SECOND
 export const HOUR = 60 * MINUTE
+export const DAY = 24 * HOUR
 
-/** Every bound, in bytes, milliseconds or a count. docs/limits.md gives each one's behaviour on overflow. */
+/** The main bounds, in bytes, milliseconds or a count. docs/limits.md gives each one's behaviour on overflow. */
 export const limits = {
   framePayload: MiB,
   recordPayload: 256 * KiB,
@@ -22,7 +23,7 @@ export const limits = {
   operationArguments: 960 * KiB,
   sandboxEnvironment: 256 * KiB,
   sandboxMetadata: 64 * KiB,
-  sandboxLifetime: 30 * 24 * HOUR,
+  sandboxLifetime: 30 * DAY,
   listPage: 1000,
   forks: 20,
   filesPerUpload: 100_000,
@@ -70,8 +71,8 @@ export const limits = {
   /** How long a create waits for a template's first build. E2B's clients give up after a minute. */
   firstUse: 50 * SECOND,
   /** How long a cached step is kept unused, and a build without a tag. */
-  buildCacheKept: 7 * 24 * HOUR,
-  uploadKept: 24 * HOUR,
+  buildCacheKept: 7 * DAY,
+  uploadKept: DAY,
   codeContexts: 32,
   codeCallsPerContext: 64,
   codeRequest: 8 * MiB,
@@ -80,6 +81,6 @@ export const limits = {
   codeBacklog: 32 * MiB,
 
   eventsPerSandbox: 1000,
-  endedSandboxKept: 24 * HOUR,
+  endedSandboxKept: DAY,
   metricSamples: 720,
 } as const

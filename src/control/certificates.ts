@@ -2,10 +2,10 @@ import 'reflect-metadata'
 import * as x509 from '@peculiar/x509'
 import { certificateNames, type PeerName, type TlsCredentials } from '../channels/cluster-network.ts'
 import { generatePeerKey } from '../channels/peer-keys.ts'
-import { HOUR } from '../common/limits.ts'
+import { DAY, HOUR } from '../common/limits.ts'
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' }
-const YEAR = 365 * 24 * HOUR
+const YEAR = 365 * DAY
 const HOST_CERTIFICATE_LIFE = HOUR
 
 /** In PEM. */

@@ -1,9 +1,8 @@
 import type { IncomingMessage } from 'node:http'
 import { hostOf } from '../channels/http-forward.ts'
 import { BerthError } from '../common/errors.ts'
+import { ENVD_PORT } from '../wire/guest-layout.ts'
 
-/** Where E2B's own agent listens. Clients name this port for all that Berth's agent does. */
-export const ENVD_PORT = 49_983
 const SANDBOX_HOST = /^(\d{1,5})-([a-z0-9]{24})\./
 /** Pages of any origin may send these, with any headers. */
 const AGENT_PATH = /^\/(files\b|process\.|filesystem\.)/

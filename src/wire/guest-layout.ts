@@ -35,6 +35,9 @@ export const guestCommand = (program: (typeof GUEST_PROGRAMS)[number]) => [
   `${guestPaths.agent}/${program}.js`,
 ]
 
+/** Where E2B's own agent listens. Clients name this port for all that Berth's agent does. */
+export const ENVD_PORT = 49_983
+
 /** Where E2B's clients look for the code interpreter: its template, and its port. */
 export const CODE_INTERPRETER = 'code-interpreter-v1'
 export const INTERPRETER_PORT = 49_999

@@ -1,5 +1,5 @@
 import { afterAll, describe, expect, test } from 'bun:test'
-import { PortApp, type Step, script } from '../support/port-app.ts'
+import { PortApp } from '../support/port-app.ts'
 import { RawConnection } from '../support/raw-connection.ts'
 import { Server } from '../support/server.ts'
 
@@ -8,7 +8,6 @@ const app = await PortApp.create(server)
 afterAll(() => server.close())
 
 const exchange = (request: string) => RawConnection.exchange(server.url, request)
-const playing = (...steps: Step[]) => app.fetch('/', { headers: script(...steps) })
 
 describe('ambiguous framing', () => {
   const smuggled = app.head('GET /upload/smuggled')
@@ -46,17 +45,17 @@ describe('ambiguous framing', () => {
     'HTTP/1.1 099 Low',
     'SSH-2.0-OpenSSH',
   ])('the answer %j becomes a 502', async (head) => {
-    const answer = await playing(['send', `${head}\r\n\r\n0\r\n\r\n`])
+    const answer = await app.play(['send', `${head}\r\n\r\n0\r\n\r\n`])
     expect([answer.status, await answer.json()]).toMatchObject([502, { reason: 'bad_gateway' }])
   })
 
   test("what a server sends beyond its answer never becomes another request's", async () => {
     const answer = (body: string) => `HTTP/1.1 200 OK\r\nContent-Length: ${body.length}\r\n\r\n${body}`
-    expect(await (await playing(['send', answer('mine') + answer('stray')])).text()).toBe('mine')
+    expect(await (await app.play(['send', answer('mine') + answer('stray')])).text()).toBe('mine')
     expect((await app.seen('/next', { method: 'POST' })).line).toBe('POST /next HTTP/1.1')
 
     await (
-      await playing(['send', answer('mine')], ['wait', 'idle'], ['send', answer('stray')], ['drain', 'idle'])
+      await app.play(['send', answer('mine')], ['wait', 'idle'], ['send', answer('stray')], ['drain', 'idle'])
     ).text()
     await app.release('idle')
     await app.note('idle')

@@ -16,7 +16,6 @@ const CHUNKED = 'HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n'
 const connect = (first: string) => new RawConnection(server.url, first)
 const exchange = (request: string) => RawConnection.exchange(server.url, request)
 const seenIn = (answer: string): Seen => JSON.parse(answer.slice(answer.indexOf('\r\n\r\n')))
-const playing = (...steps: Step[]) => app.fetch('/', { headers: script(...steps) })
 
 describe('finding the server', () => {
   test.each([
@@ -38,7 +37,7 @@ describe('finding the server', () => {
 
   test('a closed port, a missing sandbox and a silent server each get a 502 of their own', async () => {
     const missing = app.fetch('/', { headers: { host: `8000-${'a'.repeat(24)}.localhost` } })
-    const answers = await Promise.all([app.fetch('/', { port: 8999 }), missing, playing(['close', null])])
+    const answers = await Promise.all([app.fetch('/', { port: 8999 }), missing, app.play(['close', null])])
     expect(answers.map(({ status }) => status)).toEqual([502, 502, 502])
     expect(await Promise.all(answers.map((answer) => answer.json()))).toMatchObject([
       { reason: 'port_closed', message: expect.stringContaining('port is not open') },
@@ -158,7 +157,7 @@ describe('answers', () => {
   })
 
   test('an answer that ends with its connection arrives whole', async () => {
-    const answer = await playing(['send', 'HTTP/1.0 200 OK\r\n\r\n'], ['fill', 3 * MiB], ['close', null])
+    const answer = await app.play(['send', 'HTTP/1.0 200 OK\r\n\r\n'], ['fill', 3 * MiB], ['close', null])
     expect((await answer.text()).length).toBe(3 * MiB)
   })
 
@@ -186,7 +185,7 @@ describe('answers', () => {
     ['counted', 'HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\npart', 'close'],
     ['unframed', 'HTTP/1.1 200 OK\r\n\r\npart', 'reset'],
   ] as const)('an answer that is cut short does not pass for success: %s', async (name, start, cut) => {
-    const answer = await playing(['send', start], ['wait', name], [cut, null])
+    const answer = await app.play(['send', start], ['wait', name], [cut, null])
     const outcome = answer.text().catch(() => 'failed')
     await app.release(name)
     expect(await outcome).toBe('failed')

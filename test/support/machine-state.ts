@@ -1,19 +1,10 @@
-import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { Cgroup, type CgroupLocation } from '../../src/linux/cgroup.ts'
 import type { RuntimeRecord } from '../../src/worker/records.ts'
-import type { GuestNote, Server } from './server.ts'
+import { type GuestNote, readIfPresent, type Server } from './server.ts'
 import { until } from './until.ts'
 
 // What the kernel and the data folder show, whatever the API says.
-
-function read(path: string): string {
-  try {
-    return readFileSync(path, 'utf8')
-  } catch {
-    return ''
-  }
-}
 
 /** Paths in the data folder. One that is removed during the search may be left out. */
 export function pathsIn(server: { dataDir: string }, pattern: string): string[] {
@@ -25,18 +16,19 @@ export function pathsIn(server: { dataDir: string }, pattern: string): string[] 
 }
 
 export const recordOf = (server: Server, worker: string, sandboxId: string): RuntimeRecord | undefined =>
-  JSON.parse(read(join(server.dataDir, 'workers', worker, 'records', `${sandboxId}.json`)) || 'null') ?? undefined
+  JSON.parse(readIfPresent(join(server.dataDir, 'workers', worker, 'records', `${sandboxId}.json`)) || 'null') ??
+  undefined
 
 export const cgroupOf = (guest: GuestNote) => new Cgroup(guest.cgroup as CgroupLocation)
 
 export function isFrozen(guest: GuestNote): boolean {
   const { path, freeze } = cgroupOf(guest).freezer
-  return read(path).trim() === freeze
+  return readIfPresent(path).trim() === freeze
 }
 
 /** Whether the process can still run an instruction of its own. */
 export function isAlive(pid: number): boolean {
-  const status = read(`/proc/${pid}/status`)
+  const status = readIfPresent(`/proc/${pid}/status`)
   const isKilled = /^ShdPnd:\s*\w*[13579bdf]\w\w$/m.test(status)
   return status !== '' && !isKilled && !/^State:\s*[ZX]/m.test(status)
 }
@@ -58,4 +50,4 @@ export const workerIs = (server: Server, name: string, state: string) =>
 export const recover = (server: Server, { sandboxId }: { sandboxId: string }, snapshot?: string) =>
   server.api('POST', `/berth/v1/sandboxes/${sandboxId}/recover`, { snapshot })
 
-export const commandLineOf = (pid: string) => (/^\d+$/.test(pid) ? read(`/proc/${pid}/cmdline`) : '')
+export const commandLineOf = (pid: string) => (/^\d+$/.test(pid) ? readIfPresent(`/proc/${pid}/cmdline`) : '')

@@ -62,6 +62,11 @@ export class PortApp {
     return fetch(this.server.url + path, { ...init, headers: { ...this.headers(port), ...init.headers } })
   }
 
+  /** A request that the application answers by these steps. */
+  play(...steps: Step[]): Promise<Response> {
+    return this.fetch('/', { headers: script(...steps) })
+  }
+
   async seen(...request: Parameters<PortApp['fetch']>): Promise<Seen> {
     const response = await this.fetch(...request)
     if (!response.ok) throw new Error(`${response.status}: ${await response.text()}`)

@@ -1,11 +1,11 @@
-import { HOUR, SECOND } from '../../src/common/limits.ts'
+import { DAY, HOUR, SECOND } from '../../src/common/limits.ts'
 import { duration } from '../format.ts'
 import { useLoad } from '../requests.ts'
 import { go, sandboxLink } from '../route.ts'
 import { useSession } from '../session.ts'
 import { Dialog } from '../ui/dialog.tsx'
 
-const LIVES = [HOUR, 8 * HOUR, 24 * HOUR]
+const LIVES = [HOUR, 8 * HOUR, DAY]
 
 export function NewSandbox({ onClose }: { onClose(): void }) {
   const { client } = useSession()

@@ -1,7 +1,8 @@
-import { Argument, type Command } from 'commander'
+import { Argument, type Command, Option } from 'commander'
 import type { BerthClient } from '../../client/client.ts'
 import { clientOf, findServer, withConnection } from '../connection.ts'
 import { advised, Exit } from '../failure.ts'
+import { pairs } from '../values.ts'
 
 export interface Json {
   json?: boolean
@@ -10,6 +11,11 @@ export interface Json {
 export const examples = (lines: string[]) => `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`
 
 export const sandboxArgument = (name = '<sandbox>') => new Argument(name, "a sandbox's ID, or a unique prefix of it")
+
+export const envOption = () =>
+  new Option('-e, --env <name[=value]>', 'set a variable, by default to its value here (repeatable)').argParser(
+    pairs(process.env),
+  )
 
 /** A command that talks to a server. */
 export const clientCommand = (parent: Command, name: string, about: string, shown: string[]) =>

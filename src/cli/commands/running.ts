@@ -5,8 +5,7 @@ import { requestFor, type SandboxOptions, throwawaySandbox, withSandboxOptions }
 import { mistake } from '../failure.ts'
 import { hint } from '../output.ts'
 import { sandboxId } from '../sandbox-ids.ts'
-import { pairs } from '../values.ts'
-import { clientCommand, sandboxArgument, withClient } from './define.ts'
+import { clientCommand, envOption, sandboxArgument, withClient } from './define.ts'
 
 /** As with `docker run`, `env` and `timeout`: the failure is Berth's, and not the command's. */
 const OWN_FAILURE = 125
@@ -23,7 +22,7 @@ interface Options {
 
 const withProcessOptions = (command: Command) =>
   command
-    .option('-e, --env <name[=value]>', 'set a variable, by default to its value here (repeatable)', pairs(process.env))
+    .addOption(envOption())
     .option('-w, --workdir <folder>', 'the folder to start in')
     .option('-u, --user <name>', 'the user to run as')
     .option('--tty', 'give it a terminal (default: if stdin, stdout and stderr are one)')

@@ -9,7 +9,7 @@ import { type Columns, hint, mebibytes, print, printTable, relativeTime, report 
 import { withProgress } from '../progress.ts'
 import { sandboxId, sandboxIds } from '../sandbox-ids.ts'
 import { between, duration, pairs } from '../values.ts'
-import { type Json, reportingCommand, sandboxArgument, withClient } from './define.ts'
+import { envOption, type Json, reportingCommand, sandboxArgument, withClient } from './define.ts'
 
 const LONGEST_METADATA = 60
 
@@ -69,7 +69,7 @@ export function addSandboxCommands(program: Command): void {
     'berth create -t code-interpreter-v1 --timeout 8h --on-timeout pause -m owner=ada',
   ])
   withSandboxOptions(create)
-    .option('-e, --env <name[=value]>', 'set a variable, by default to its value here (repeatable)', pairs(process.env))
+    .addOption(envOption())
     .addOption(timeoutOption())
     .addOption(new Option('--on-timeout <action>', 'what happens then').choices(['remove', 'pause']).default('remove'))
     .action(

@@ -1,10 +1,11 @@
 import { hostname } from 'node:os'
 import { parseRange } from '../../common/address-ranges.ts'
+import { isHostAndPort, unbracketed } from '../../common/host-names.ts'
 import { WorkerId } from '../../identity/execution.ts'
 import { DEFAULT_DATA_FOLDER } from '../env-file.ts'
 import { LOG_LEVELS } from '../logger.ts'
 import { DEFAULT_BOOT_SECONDS, DEFAULT_CACHE_FOLDER } from '../setup/provision.ts'
-import { between, matching, oneOf, origin, path, yesOrNo } from '../values.ts'
+import { between, matching, oneOf, origin, path, sizes, yesOrNo } from '../values.ts'
 import { MAX_SLOTS } from '../worker-child.ts'
 
 export type ServerCommand = 'up' | 'control' | 'worker' | 'doctor'
@@ -22,16 +23,12 @@ export interface Setting {
   neededBy?: ServerCommand
 }
 
-const address = matching(
-  (text) => /^[\w.:[\]-]+:\d+$/.test(text) && URL.canParse(`tls://${text}`),
-  'It must be HOST:PORT.',
-)
+const address = matching(isHostAndPort, 'It must be HOST:PORT.')
 const reachable = matching(
   (text) => !/^(0\.0\.0\.0|\[::\]):/.test(address(text)),
   'It must be an address that other machines can dial.',
 )
 const serviceAccount = matching((text) => /^[a-z0-9-]+:[a-z0-9.-]+$/.test(text), 'It must be NAMESPACE:NAME.')
-const host = (text: string) => text.replace(/^\[(.*)\]$/, '$1')
 export const processName = matching(
   (text) => WorkerId.safeParse(text).success && text !== 'control',
   'Use lower-case letters, digits and hyphens.',
@@ -49,7 +46,7 @@ const proxyUrl = matching(
   (text) => /^(http:\/\/.|socks5:\/\/.+:\d+$)/.test(text) && URL.canParse(text),
   'It must be like http://HOST:PORT or socks5://HOST:PORT.',
 )
-const [cpus, memory, disk] = [between(1, 1024), between(256, 2 ** 24), between(16, 2 ** 24)]
+const { cpus, memory, disk } = sizes
 
 /** A name that no other machine has, as far as that can be guessed. */
 export const MACHINE_NAME = hostname()
@@ -74,7 +71,7 @@ export const settings: Setting[] = [
   ),
   ...of(['up', 'control'],
     ['port <port>', 'the HTTP port; 0 takes a free one', between(0, 65_535), { default: 7480 }],
-    ['host <address>', 'the address to listen on', host, { default: '127.0.0.1' }],
+    ['host <address>', 'the address to listen on', unbracketed, { default: '127.0.0.1' }],
     ['public-url <url>', 'the address that clients use', origin],
     ['tls-cert <file>', 'serve TLS and HTTP/2 with this certificate; it is reloaded when it changes', path],
     ['tls-key <file>', "the certificate's key", path],

@@ -5,7 +5,7 @@ import { KiB, limits } from '../../common/limits.ts'
 import type { EgressSettings } from '../../control/networks.ts'
 import type { PortSettings } from '../../control/store/sandboxes.ts'
 import { toHostName } from '../../wire/egress.ts'
-import { ENVD_PORT } from '../targets.ts'
+import { ENVD_PORT } from '../../wire/guest-layout.ts'
 import { optional } from './fields.ts'
 
 // E2B's network options, to and from Berth's settings.

@@ -4,6 +4,7 @@ import { connect, isIP, type Socket } from 'node:net'
 import { unescape as decoded } from 'node:querystring'
 import * as tls from 'node:tls'
 import { BerthError, hasCode } from '../../common/errors.ts'
+import { unbracketed } from '../../common/host-names.ts'
 import { SECOND } from '../../common/limits.ts'
 import type { EgressProxy } from '../../wire/cluster-calls.ts'
 import type { UplinkRequest } from '../../wire/egress.ts'
@@ -50,7 +51,7 @@ export class Dialer {
     if (!url) return direct(target.address, target.port)
     const [through, usualPort] = url.protocol === 'http:' ? [throughHttp, 80] : [throughSocks, 1080]
     const login = { username: decoded(url.username), password: decoded(url.password) }
-    const toProxy = await direct(url.hostname.replace(/^\[|\]$/g, ''), Number(url.port || usualPort))
+    const toProxy = await direct(unbracketed(url.hostname), Number(url.port || usualPort))
     return step(toProxy, (socket) => through(socket, target, login))
   }
 
