@@ -5,7 +5,7 @@ import { SECOND } from '../common/limits.ts'
 import { Exit } from './failure.ts'
 import { LocalTerminal, terminalSize } from './local-terminal.ts'
 import { signalCode, warn, write } from './output.ts'
-import { STOP_SIGNALS } from './shared.ts'
+import { STOP_SIGNALS } from './signals.ts'
 
 /** How long a command has to end after SIGTERM or SIGHUP. */
 const GRACE = 10 * SECOND

@@ -9,9 +9,9 @@ import { Child } from './child.ts'
 import { listeningUrl } from './data-folder.ts'
 import { isLoopback } from './env-file.ts'
 import type { LogLevel } from './logger.ts'
+import { say } from './output.ts'
 import { databaseUrl, secret } from './secrets.ts'
 import { bundle } from './setup/programs.ts'
-import { say } from './shared.ts'
 import { readTlsFiles, watchTlsFiles } from './tls-files.ts'
 
 /** The options of any command that runs a control process. */

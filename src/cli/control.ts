@@ -2,9 +2,10 @@ import { BerthError } from '../common/errors.ts'
 import { MINUTE, SECOND } from '../common/limits.ts'
 import { type ControlSetup, controlSecrets, startControlChild } from './control-child.ts'
 import { API_KEY } from './env-file.ts'
+import { say } from './output.ts'
 import { databaseUrl, secret, variable } from './secrets.ts'
 import { stageDashboard } from './setup/dashboard.ts'
-import { say, stopSignal } from './shared.ts'
+import { stopSignal } from './signals.ts'
 
 /** Runs one replica of the control plane. On a signal it lets requests finish, and sandboxes run on. */
 export async function runControl(options: ControlSetup & { name: string; drainSeconds: number }): Promise<void> {

@@ -8,7 +8,7 @@ import { buildUnderWay, type LogEntry, logText, readBuildLog } from './build-log
 import { Exit } from './failure.ts'
 import { signalCode, warn } from './output.ts'
 import { Progress } from './progress.ts'
-import { firstSignal } from './shared.ts'
+import { firstSignal } from './signals.ts'
 import { pairs, sizes } from './values.ts'
 
 /** A throwaway sandbox outlives a command line that was killed by this long at most. */

@@ -1,5 +1,6 @@
 import { report } from './output.ts'
-import { assessFirecracker, type FirecrackerOptions } from './setup/firecracker.ts'
+import { assessFirecracker } from './setup/firecracker.ts'
+import type { FirecrackerOptions } from './setup/firecracker-programs.ts'
 import { canInstall, checkBuildTools, checkMachine, type Finding } from './setup/requirements.ts'
 
 interface Verdict {

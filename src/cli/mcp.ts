@@ -12,8 +12,9 @@ import { examples } from './commands/define.ts'
 import { type ConnectionOptions, connect, findServer, withConnection } from './connection.ts'
 import { isLoopback } from './env-file.ts'
 import { mistake } from './failure.ts'
+import { say } from './output.ts'
 import { variable } from './secrets.ts'
-import { say, stopSignal } from './shared.ts'
+import { stopSignal } from './signals.ts'
 import { origin } from './values.ts'
 
 // The SDK is imported only when this command runs, so no other command's process holds it.

@@ -25,6 +25,9 @@ export function write(stream: NodeJS.WriteStream, data: string | Uint8Array): Pr
   })
 }
 
+/** What a server command tells its operator. */
+export const say = (line: string) => console.log(line)
+
 export const print = (lines: string[]) => write(process.stdout, lines.map((line) => `${inert(line)}\n`).join(''))
 
 /** The escapes that `inert` adds are JSON's own. */

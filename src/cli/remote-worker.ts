@@ -4,10 +4,11 @@ import { BerthError } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
 import { removeGuestFolder } from '../worker/machine/guest-folder.ts'
 import { DataFolder } from './data-folder.ts'
+import { say } from './output.ts'
 import { secret } from './secrets.ts'
 import { provision } from './setup/provision.ts'
 import { checkMachine, meet } from './setup/requirements.ts'
-import { say, stopSignal } from './shared.ts'
+import { stopSignal } from './signals.ts'
 import { startWorkerChild, type WorkerSetup } from './worker-child.ts'
 
 interface Options extends WorkerSetup {

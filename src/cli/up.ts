@@ -7,11 +7,11 @@ import { tryLock } from '../linux/descriptors.ts'
 import { type ControlSetup, controlSecrets, startControlChild } from './control-child.ts'
 import { DataFolder } from './data-folder.ts'
 import { DEFAULT_DATA_FOLDER } from './env-file.ts'
-import { hint } from './output.ts'
+import { hint, say } from './output.ts'
 import { stageDashboard } from './setup/dashboard.ts'
 import { provision } from './setup/provision.ts'
 import { checkMachine, meet } from './setup/requirements.ts'
-import { say, stopSignal } from './shared.ts'
+import { stopSignal } from './signals.ts'
 import { startWorkerChild, type WorkerSetup } from './worker-child.ts'
 
 interface UpOptions extends ControlSetup, WorkerSetup {

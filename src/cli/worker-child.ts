@@ -6,9 +6,9 @@ import { s3Settings } from '../storage/s3-settings.ts'
 import { Child } from './child.ts'
 import type { DataFolder } from './data-folder.ts'
 import type { LogLevel } from './logger.ts'
+import { say } from './output.ts'
 import type { WorkerConfig, WorkerSecrets } from './process-config.ts'
 import type { ProvisionOptions } from './setup/provision.ts'
-import { say } from './shared.ts'
 
 /** The options of any command that runs workers. */
 export interface WorkerSetup extends ProvisionOptions {

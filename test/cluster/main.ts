@@ -1,7 +1,7 @@
 import { mkdtempSync, readdirSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { stopSignal } from '../../src/cli/shared.ts'
+import { stopSignal } from '../../src/cli/signals.ts'
 import { messageOf } from '../../src/common/errors.ts'
 import { run } from '../../src/common/run.ts'
 import { setUpMachine } from '../support/machine-set-up.ts'

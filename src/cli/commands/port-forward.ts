@@ -10,7 +10,7 @@ import { hasCode, messageOf } from '../../common/errors.ts'
 import { mistake } from '../failure.ts'
 import { hint, print, warn } from '../output.ts'
 import { sandboxId } from '../sandbox-ids.ts'
-import { stopSignal } from '../shared.ts'
+import { stopSignal } from '../signals.ts'
 import { between, repeatable } from '../values.ts'
 import { type Json, reportingCommand, sandboxArgument, withClient } from './define.ts'
 

@@ -2,7 +2,7 @@ import { basename, join } from 'node:path'
 import { messageOf } from '../../common/errors.ts'
 import type { DashboardFiles } from '../../edge/dashboard.ts'
 import type { Child } from '../child.ts'
-import { say } from '../shared.ts'
+import { say } from '../output.ts'
 
 const WEB = join(import.meta.dir, '../../../web')
 

@@ -1,70 +1,23 @@
 import { closeSync, existsSync, openSync, readFileSync } from 'node:fs'
-import { copyFile, rm, writeFile } from 'node:fs/promises'
+import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError, messageOf } from '../../common/errors.ts'
 import { SECOND } from '../../common/limits.ts'
-import { run } from '../../common/run.ts'
-import { DEBIAN_SUITE } from '../../images/debian.ts'
-import { assembleKernel } from '../../images/guest-kernel.ts'
 import { kernelBoot } from '../../linux/process-identity.ts'
-import { AGENT_IMAGE, firecracker } from '../../runtimes/firecracker/firecracker.ts'
-import { GUEST_INIT, GUEST_MODULES } from '../../runtimes/firecracker/guest-init.ts'
-import { jailed } from '../../runtimes/firecracker/jail.ts'
-import { Artifacts, share } from '../../storage/artifacts.ts'
-import { fingerprint } from '../../storage/digest.ts'
+import { firecracker } from '../../runtimes/firecracker/firecracker.ts'
+import { Artifacts } from '../../storage/artifacts.ts'
 import { readIfPresent, replaceFile } from '../../storage/durable-files.ts'
 import { BootSnapshots } from '../../worker/machine/boot-snapshots.ts'
 import { pinsFor } from '../../worker/machine/compatibility.ts'
 import type { DataFolder } from '../data-folder.ts'
-import { STOP_SIGNALS } from '../shared.ts'
+import { STOP_SIGNALS } from '../signals.ts'
 import type { BuildCache } from './build-cache.ts'
-import { checkBuildTools, checkMachineTools, meet } from './requirements.ts'
+import { buildFirecracker, fingerprints } from './firecracker-builds.ts'
+import { type FirecrackerOptions, findFirecracker, type Programs } from './firecracker-programs.ts'
+import { checkMachineTools, meet } from './requirements.ts'
 
-export interface FirecrackerOptions {
-  cacheDir: string
-  runtime?: string
-  /** The folder that holds `firecracker` and `jailer`. By default they are looked for on PATH. */
-  firecracker?: string
-  guestKernel?: string
-  guestInitramfs?: string
-  bootSeconds: number
-}
-
-type Say = (line: string) => void
-type Programs = { firecracker: string; jailer: string; version: string }
-
-const PROGRAMS = ['firecracker', 'jailer'] as const
-/** By their changelog: before 1.15.1 a restore moves the guest's monotonic clock, and in 1.16.0 it can hang VSOCK. */
-const SUPPORTED = '>=1.15.1 <2.0.0-0'
-const BROKEN = ['1.16.0']
 const PROBE_SIZE = { cpus: 1, memoryMiB: 256, diskMiB: 16 }
 const VERDICT_FILE = 'firecracker-probe.json'
-
-async function versionOf(path: string): Promise<string> {
-  const version = /^(?:Firecracker|Jailer) v(\S+)$/m.exec(
-    (await run([path, '--version']).catch(() => [])).join('\n'),
-  )?.[1]
-  if (!version) throw new Error(`${path} does not run, or is not Firecracker's`)
-  return version
-}
-
-/** Throws, naming what is wrong with the programs. */
-export async function findFirecracker({
-  firecracker: folder,
-}: Pick<FirecrackerOptions, 'firecracker'>): Promise<Programs> {
-  const [firecracker = '', jailer = ''] = PROGRAMS.map((name) => {
-    const path = Bun.which(name, { PATH: folder ?? process.env.PATH })
-    if (!path)
-      throw new Error(`there is no ${name} ${folder ? `in ${folder}` : 'on PATH, and BERTH_FIRECRACKER is not set'}`)
-    return path
-  })
-  const [version, jailers] = [await versionOf(firecracker), await versionOf(jailer)]
-  if (version !== jailers) throw new Error(`${firecracker} is version ${version}, and its jailer ${jailers}`)
-  if (!Bun.semver.satisfies(version.replace(/-.*/, ''), SUPPORTED) || BROKEN.includes(version)) {
-    throw new Error(`${firecracker} is version ${version}, and Berth needs 1.15.1, or 1.16.1 or later`)
-  }
-  return { firecracker, jailer, version }
-}
 
 function requireKvm(): void {
   try {
@@ -80,41 +33,6 @@ function checkOwnFiles({ guestKernel, guestInitramfs }: FirecrackerOptions): voi
   }
   if (guestKernel && readFileSync(guestKernel).toString('latin1', 0, 4) !== '\x7fELF') {
     throw new BerthError('invalid_argument', `${guestKernel} is not an uncompressed kernel (vmlinux)`)
-  }
-}
-
-const fingerprints = (...paths: (string | undefined)[]) => paths.map((path) => (path ? fingerprint(path) : ''))
-
-/** The builds that differ from gVisor's. They need no KVM. */
-export async function buildFirecracker(
-  cache: BuildCache,
-  programs: Programs,
-  agent: string,
-  options: FirecrackerOptions,
-  say: Say,
-) {
-  const { guestKernel, guestInitramfs } = options
-  const recipe = ['kernel', DEBIAN_SUITE, GUEST_INIT, ...GUEST_MODULES, ...fingerprints(guestKernel)]
-  const kernel = await cache.get(recipe, async (folder, root) => {
-    await meet(checkBuildTools(), say)
-    say(`Assembling the guests' kernel from Debian ${DEBIAN_SUITE}`)
-    await assembleKernel(root, folder, guestKernel)
-  })
-  const parts = fingerprints(programs.firecracker, programs.jailer, guestInitramfs)
-  return {
-    kernel,
-    runtime: await cache.get([kernel, ...parts], async (folder) => {
-      for (const name of PROGRAMS) await copyFile(programs[name], join(folder, name))
-      const from = cache.artifacts.folder(kernel, 'kernel')
-      await share(join(from, jailed.kernel), join(folder, jailed.kernel))
-      // Linux unpacks archives in turn, so the operator's can add modules or replace the init.
-      const archives = [join(from, jailed.initramfs), ...(guestInitramfs ? [guestInitramfs] : [])]
-      await writeFile(join(folder, jailed.initramfs), Buffer.concat(archives.map((path) => readFileSync(path))))
-    }),
-    agent: await cache.get([AGENT_IMAGE, agent], async (folder) => {
-      await meet(checkBuildTools(), say)
-      await run(['mkfs.erofs', '--quiet', join(folder, AGENT_IMAGE), cache.artifacts.folder(agent, 'agent')])
-    }),
   }
 }
 
@@ -160,7 +78,7 @@ interface Setting {
   cache: BuildCache
   data: DataFolder
   adopt(digests: object): Promise<void>
-  say: Say
+  say(line: string): void
 }
 
 /** Firecracker's builds, if a guest has been seen to boot and be saved here. `/dev/kvm` alone proves nothing. */

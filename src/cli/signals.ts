@@ -1,5 +1,3 @@
-export const say = (line: string) => console.log(line)
-
 export const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 
 let first: Promise<NodeJS.Signals> | undefined
