@@ -7,7 +7,7 @@ import { type Emit, failure } from './kernel.ts'
 const KEEPALIVE_EVERY = 4 * MINUTE
 
 /** Each write is a trip through every hop, so a call that ends within this many milliseconds is answered in one. */
-const BRIEF_CALL = 25
+const BRIEF_CALL = 50
 const HEADERS = { 'content-type': 'application/x-ndjson' }
 
 const TOO_FAST = failure(
