@@ -17,6 +17,7 @@ export class RemoteProcess {
   readonly #exited = Promise.withResolvers<ProcessExit>()
   #output: Promise<unknown> = Promise.resolve()
   #input: Promise<unknown>
+  #pendingInputs = 0
   #inputAhead = 0
   #onCredit = () => {}
 
@@ -49,9 +50,13 @@ export class RemoteProcess {
   write(bytes: Uint8Array<ArrayBuffer>): Promise<unknown> {
     this.#input = this.#input.then(async () => {
       for (let at = 0; at < bytes.length; at += limits.recordPayload) {
-        while (this.#isOpen && this.#inputAhead >= limits.streamWindow)
+        while (
+          this.#isOpen &&
+          (this.#inputAhead >= limits.streamWindow || this.#pendingInputs >= limits.pendingMessages)
+        )
           await new Promise<void>((resolve) => (this.#onCredit = resolve))
         const piece = bytes.subarray(at, at + limits.recordPayload)
+        this.#pendingInputs++
         this.#inputAhead += piece.length
         if (this.#isOpen) this.#socket.send(piece)
       }
@@ -84,6 +89,7 @@ export class RemoteProcess {
   #take(message: FromServer): void {
     if (message.type === 'started') this.#started.resolve(message.pid)
     else if (message.type === 'ack') {
+      this.#pendingInputs--
       this.#inputAhead -= message.bytes
       this.#onCredit()
     } else if (message.type === 'exit') {

@@ -10,6 +10,8 @@ export const limits = {
   framePayload: MiB,
   recordPayload: 256 * KiB,
   streamWindow: MiB,
+  /** On a process's WebSocket: inputs that are not acknowledged, and resizes and signals that are not done. */
+  pendingMessages: 256,
   streamsPerSandbox: 4096,
   /** Bytes queued for a guest that is not reading, past which new operations are refused. */
   guestBacklog: 64 * MiB,

@@ -11,8 +11,6 @@ import { checked, messageIn } from '../e2b/envd/exchange.ts'
 import type { FromClient, FromServer, Opening } from './process-messages.ts'
 
 const SIGHUP = 1
-/** Each message is an operation, and costs the sandbox a stream while a move stalls it. */
-const PENDING_MESSAGES = 256
 const [STDOUT, STDERR] = [Buffer.of(1), Buffer.of(2)]
 
 /** A process that has ended, or closed its input, makes these harmless. */
@@ -31,6 +29,7 @@ export class ProcessSession {
   #hasInputEnded = false
   #controls: Promise<unknown> = Promise.resolve()
   #pendingControls = 0
+  #pendingInputs = 0
   #inputAhead = 0
   #outputAhead = 0
   #onCredit = () => {}
@@ -66,8 +65,9 @@ export class ProcessSession {
   write(bytes: Buffer): void {
     if (this.#isOver) return
     if (this.#hasInputEnded) throw new BerthError('invalid_argument', 'input came after eof')
-    if (this.#inputAhead >= limits.streamWindow)
+    if (this.#inputAhead >= limits.streamWindow || this.#pendingInputs >= limits.pendingMessages)
       throw new BerthError('invalid_argument', 'input came beyond its window')
+    this.#pendingInputs++
     this.#inputAhead += bytes.length
     this.#input ??= this.#process.then((process) => {
       const operation = this.#open('sendInput', { process })
@@ -79,6 +79,7 @@ export class ProcessSession {
         operation.write(this.#inputKind, bytes)
         // Input that the process has refused is dropped, as a closed pipe's would be.
         await operation.writable().catch(() => {})
+        this.#pendingInputs--
         this.#inputAhead -= bytes.length
         this.send({ type: 'ack', bytes: bytes.length })
       })
@@ -92,7 +93,8 @@ export class ProcessSession {
       this.#onCredit()
     } else if (message.type === 'eof') this.#endInput().catch(this.#failed.reject)
     else {
-      if (++this.#pendingControls > PENDING_MESSAGES) throw new BerthError('limit_reached', 'too many messages at once')
+      if (++this.#pendingControls > limits.pendingMessages)
+        throw new BerthError('limit_reached', 'too many messages at once')
       this.#controls = this.#controls
         .then(() => this.#control(message))
         .then(() => this.#pendingControls--, this.#failed.reject)

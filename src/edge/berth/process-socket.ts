@@ -29,6 +29,8 @@ export function openProcessSocket(request: IncomingMessage, client: Duplex, sand
   server.handleUpgrade(request, client, Buffer.alloc(0), (socket) => {
     const pinger = setInterval(() => socket.ping(), PING_EVERY)
     socket.on('error', () => {}).on('close', () => clearInterval(pinger))
+    // Each ping queues a pong, before any key has been shown.
+    socket.on('ping', () => dropIfDeaf(socket))
     serve(request, socket, sandbox, parts)
       .catch((cause) => {
         const { message, code } = reported(cause, request, parts.log)
@@ -38,18 +40,25 @@ export function openProcessSocket(request: IncomingMessage, client: Duplex, sand
   })
 }
 
-function send(socket: WebSocket, message: FromServer | Buffer): void {
+function dropIfDeaf(socket: WebSocket): void {
   if (socket.bufferedAmount > UNREAD_AT_MOST) socket.terminate()
+}
+
+function send(socket: WebSocket, message: FromServer | Buffer): void {
+  dropIfDeaf(socket)
   socket.send(Buffer.isBuffer(message) ? message : JSON.stringify(message))
 }
 
 async function serve(request: IncomingMessage, socket: WebSocket, sandbox: string, { control, router }: EdgeParts) {
   const misuse = Promise.withResolvers<never>()
+  // It can come after another failure has ended the session.
+  misuse.promise.catch(() => {})
   const early = () => misuse.reject(new BerthError('invalid_argument', 'a message came before `started`'))
+  // Set at once, as the second message can come in the same read as the first.
+  socket.once('message', () => socket.on('message', early))
   const [first] = await once(socket, 'message', { signal: AbortSignal.timeout(OPENING_DEADLINE) }).catch(() => {
     throw new BerthError('invalid_argument', 'no first message came')
   })
-  socket.on('message', early)
   const opening = parse(Opening, parseJson(first, 'the first message'), 'first message')
   const caller = await Promise.race([callerFor(request, control, sandbox, opening.key), misuse.promise])
   if (socket.readyState !== socket.OPEN) return
