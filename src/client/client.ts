@@ -80,7 +80,7 @@ export class BerthClient {
   }
 
   /** A request that succeeded. It carries no key but what `headers` gives it. */
-  async send(path: string, sending: Sending): Promise<Response> {
+  async send(path: string, sending: Sending & { decompress?: false }): Promise<Response> {
     // Moves, drains and commands take as long as they take, so Bun's own deadline is off.
     const init = { ...sending, redirect: 'error', duplex: 'half', timeout: false } as RequestInit
     const response = await fetch(this.url + path, init).catch((error) => {

@@ -27,14 +27,15 @@ export class SandboxClient {
     const { accessToken, trafficToken = '' } = this.access
     const [name, token] =
       port === ENVD_PORT ? ['x-access-token', accessToken] : ['e2b-traffic-access-token', trafficToken]
-    const headers = { ...sending.headers, 'e2b-sandbox-id': this.id, 'e2b-sandbox-port': String(port), [name]: token }
-    return this.client.send(path, { ...sending, headers })
+    const target = { 'e2b-sandbox-id': this.id, 'e2b-sandbox-port': String(port), [name]: token }
+    const headers = { 'accept-encoding': 'identity', ...sending.headers, ...target }
+    // A few compressed bytes from a sandbox could otherwise fill this machine's memory.
+    return this.client.send(path, { ...sending, headers, decompress: false })
   }
 
   /** The response's body is the file's bytes. */
   read(path: string, sending?: Sending): Promise<Response> {
-    const headers = { 'accept-encoding': 'identity', ...sending?.headers }
-    return this.send(ENVD_PORT, `/files${queryString({ path })}`, { ...sending, headers })
+    return this.send(ENVD_PORT, `/files${queryString({ path })}`, sending)
   }
 
   /** Makes the folders above it, and replaces the file only once all of it has come. Returns its absolute path. */

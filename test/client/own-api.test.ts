@@ -26,6 +26,14 @@ function start(script: string, options: Partial<ProcessRequest> = {}, by = clien
   return { process, stdout: () => Buffer.concat(printed.stdout), stderr: () => Buffer.concat(printed.stderr) }
 }
 
+async function bareSocket() {
+  const socket = new WebSocket(`${server.url.replace('http', 'ws')}/berth/v1/sandboxes/${id}/process`)
+  const [texts, sizes] = [[] as string[], [] as number[]]
+  socket.onmessage = ({ data }) => (typeof data === 'string' ? texts.push(data) : sizes.push(data.length - 1))
+  await once(socket, 'open')
+  return { socket, texts, sizes }
+}
+
 describe('a process over a WebSocket', () => {
   test('passes bytes both ways through a move, and gives its exit code', async () => {
     const input = seededBytes('socket', 6 * MiB)
@@ -81,17 +89,36 @@ describe('a process over a WebSocket', () => {
   })
 
   test('sends a window of output to a client that acknowledges none, and refuses input beyond one', async () => {
-    const socket = new WebSocket(`${server.url.replace('http', 'ws')}/berth/v1/sandboxes/${id}/process`)
-    const [texts, sizes] = [[] as string[], [] as number[]]
-    socket.onmessage = ({ data }) => (typeof data === 'string' ? texts.push(data) : sizes.push(data.length - 1))
-    await once(socket, 'open')
+    const { socket, texts, sizes } = await bareSocket()
     socket.send(JSON.stringify({ type: 'start', key: server.key, command: ['yes'] }))
     const total = () => sizes.reduce((sum, size) => sum + size, 0)
     await until(() => total() >= limits.streamWindow)
     for (let sent = 0; sent < 8; sent++) socket.send(Buffer.alloc(MiB))
     await until(() => socket.readyState === WebSocket.CLOSED)
-    expect(texts.at(-1)).toContain('beyond its window')
+    expect(texts.join()).toContain('beyond its window')
     expect(total()).toBeLessThan(limits.streamWindow + limits.recordPayload)
+  })
+
+  test('counts small inputs against the window, which the client keeps to', async () => {
+    const { process, stdout } = start('wc -c')
+    for (let sent = 0; sent < 2000; sent++) void process.write(Uint8Array.of(1))
+    process.end()
+    expect([await process.exited, `${stdout()}`]).toEqual([{ code: 0 }, '2000\n'])
+
+    const { socket, texts } = await bareSocket()
+    socket.send(JSON.stringify({ type: 'start', key: server.key, command: ['sleep', '600'] }))
+    await until(() => texts.length > 0)
+    await until(() => {
+      for (let sent = 0; sent < 2000; sent++) socket.send(Uint8Array.of(1))
+      return texts.join().includes('beyond its window')
+    })
+  })
+
+  test('answers a first message that is wrong, whatever follows it', async () => {
+    const { socket, texts } = await bareSocket()
+    for (const message of ['{', 'more', 'more']) socket.send(message)
+    await until(() => socket.readyState === WebSocket.CLOSED)
+    expect(texts.join()).toContain('the first message')
   })
 })
 
@@ -102,6 +129,22 @@ test("the client reads, writes and lists a sandbox's files, and names what is mi
   expect(await files.list('a b')).toMatchObject([{ name: 'c&d', size: '1000' }])
   await expect(files.stat('absent')).rejects.toMatchObject({ code: 'not_found' })
   expect(files.portUrl(80)).toBe(`http://${sandbox.getHost(80)}`)
+})
+
+test("the client does not expand what a sandbox's port has compressed", async () => {
+  const packed = Bun.gzipSync(Buffer.alloc(MiB))
+  const head = `HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\ncontent-length: ${packed.length}\r\n\r\n`
+  await sandbox.files.write('answer', new Blob([head, packed]))
+  const serve = `import socket
+listener = socket.create_server(("127.0.0.1", 7000))
+print("listening", flush=True)
+peer, _ = listener.accept()
+peer.recv(65536)
+peer.sendall(open("answer", "rb").read())`
+  const { stdout } = start('', { command: ['python3', '-c', serve] })
+  await until(() => stdout().length)
+  const response = await (await SandboxClient.open(client, id)).send(7000, '/')
+  expect((await response.bytes()).length).toBe(packed.length)
 })
 
 test('the client keeps a value inside its place in the path', async () => {
