@@ -90,8 +90,8 @@ export function findServer(options: ConnectionOptions): { url: string; key: stri
 /** Bun's `fetch` would hand even a loopback request, with its key, to the proxy that HTTP_PROXY names. */
 function exemptFromProxy({ hostname }: URL): void {
   if (!isLoopback(hostname)) return
-  const others = process.env.no_proxy || process.env.NO_PROXY
-  process.env.no_proxy = process.env.NO_PROXY = others ? `${others},${hostname}` : hostname
+  const others = (process.env.no_proxy || process.env.NO_PROXY)?.split(',') ?? []
+  process.env.no_proxy = process.env.NO_PROXY = [...new Set([...others, hostname])].filter(Boolean).join()
 }
 
 export function clientOf({ url, key }: { url: string; key: string }): BerthClient {

@@ -9,7 +9,7 @@ import { isHostAndPort, unbracketed } from '../common/host-names.ts'
 import { SECOND } from '../common/limits.ts'
 import type { Servers } from '../mcp/server.ts'
 import { examples } from './commands/define.ts'
-import { type ConnectionOptions, connect, findServer, withConnection } from './connection.ts'
+import { type ConnectionOptions, clientOf, connect, findServer, withConnection } from './connection.ts'
 import { isLoopback } from './env-file.ts'
 import { mistake } from './failure.ts'
 import { say } from './output.ts'
@@ -46,7 +46,7 @@ async function serveOverHttp(servers: Servers, options: McpOptions, stopped: Pro
   const hostnames = ['localhost', '127.0.0.1', '[::1]', hostname, ...(publicUrl ? [new URL(publicUrl).hostname] : [])]
 
   const { HttpEndpoint, MCP_PATH } = await import('../mcp/http.ts')
-  const endpoint = new HttpEndpoint(servers, berthUrl, hostnames)
+  const endpoint = new HttpEndpoint(servers, (key) => clientOf({ url: berthUrl, key }), hostnames)
   const listener = getRequestListener(
     (request, { outgoing }) => {
       const ended = new AbortController()

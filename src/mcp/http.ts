@@ -7,7 +7,7 @@ import {
   readRequestBody,
 } from '@modelcontextprotocol/server'
 import { z } from 'zod'
-import { BerthClient } from '../client/client.ts'
+import type { BerthClient } from '../client/client.ts'
 import { BerthError, errorCodes, toBerthError } from '../common/errors.ts'
 import { MiB } from '../common/limits.ts'
 import { parseJson } from '../common/parse.ts'
@@ -37,14 +37,13 @@ export class HttpEndpoint {
 
   constructor(
     servers: Servers,
-    private readonly berthUrl: string,
+    private readonly clientFor: (key: string) => BerthClient,
     private readonly hostnames: string[],
   ) {
     // A stream has keepalives, so a proxy does not take a long call for a dead one.
-    this.#handler = createMcpHandler(
-      ({ authInfo }) => servers.create(() => new BerthClient(berthUrl, authInfo?.token ?? '')),
-      { responseMode: 'sse' },
-    )
+    this.#handler = createMcpHandler(({ authInfo }) => servers.create(() => clientFor(authInfo?.token ?? '')), {
+      responseMode: 'sse',
+    })
   }
 
   /** `ended` aborts when the response has been sent, or its connection has closed. */
@@ -59,7 +58,7 @@ export class HttpEndpoint {
     if (new URL(url).pathname !== MCP_PATH) throw new BerthError('not_found', `MCP is served at ${MCP_PATH}`)
     const [, token] = /^Bearer +([!-~]+)$/i.exec(headers.get('authorization') ?? '') ?? []
     if (!token) throw new BerthError('unauthenticated', 'send a Berth key, as in "Authorization: Bearer KEY"')
-    const key = await new BerthClient(this.berthUrl, token).call('GET /key', { signal: ended })
+    const key = await this.clientFor(token).call('GET /key', { signal: ended })
     const authInfo = { token, clientId: key.id, scopes: [...key.scopes] }
     if (method !== 'POST') return this.#handler.fetch(request, { authInfo })
 

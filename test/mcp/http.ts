@@ -7,7 +7,9 @@ import { until } from '../support/until.ts'
 import type { Rig } from './mcp.test.ts'
 
 export function http({ server, env, sandbox, stubborn }: Rig) {
-  const listen = (address: string) => berth(['mcp', '--listen', address], { env: { ...process.env, ...env } })
+  // Keys must not go to a proxy on their way to loopback. If they did, every call would fail at this closed port.
+  const proxy = { HTTP_PROXY: 'http://127.0.0.1:1', http_proxy: 'http://127.0.0.1:1', NO_PROXY: '', no_proxy: '' }
+  const listen = (address: string) => berth(['mcp', '--listen', address], { env: { ...process.env, ...env, ...proxy } })
   let mcp: ReturnType<typeof listen>
   let url: URL
   beforeAll(async () => {
