@@ -125,7 +125,9 @@ export class Pool<Guest extends Pooled> {
       this.#trim(shelf, share)
       if (now - shelf.wantedAt > KEPT && !this.#isWarming) this.#shelves.delete(keyOf(shelf.blueprint))
     }
-    if (missing && this.#launches === 0 && !this.#isWarming) this.#track(this.#add(missing))
+    // The start that is under way tends again when it ends.
+    if (this.#isWarming) return
+    if (missing && this.#launches === 0) this.#track(this.#add(missing))
     else if (this.#shelves.size > 0) this.#tendIn(AFTER_FAILURE)
   }
 

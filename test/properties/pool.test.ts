@@ -83,3 +83,14 @@ test('when the budget is short, each template gets one guest before any gets two
   await rig.settle()
   expect([...rig.guests].map(({ image }) => image).sort()).toEqual(['large', 'small', 'small', 'usual'])
 })
+
+test('a create that comes while a guest is starting does not put the next guest off', async () => {
+  const rig = new Rig()
+  for (const _ of ['first', 'second']) {
+    rig.pool.take(blueprint('usual'))
+    await rig.wait(SECOND)
+  }
+  rig.finishStart()
+  await rig.wait(0)
+  expect(rig.starts).toHaveLength(1)
+})
