@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'bun:test'
 import { newKey } from '../support/tenants.ts'
+import { until } from '../support/until.ts'
 import { context, server, Tab } from './rig.ts'
 
 describe('keys', () => {
@@ -45,7 +46,7 @@ describe('keys', () => {
     await tab.follow('theirs')
     await tab.button('Move').click()
     await tab.confirm('Move')
-    expect(await page.locator('.bar.running').count()).toBe(2)
+    await until(async () => (await page.locator('.bar.running').count()) === 2)
 
     await sandbox.kill()
     await tab.sees('It has ended: it was killed.')

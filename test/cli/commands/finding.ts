@@ -51,10 +51,12 @@ export function finding() {
   })
 
   test('serves a user who is not root, and tells one who may not read the data folder what to do', async () => {
-    // The checkout may lie where only root can reach, so it is mounted at a place that all can.
+    // Only root may be able to enter the checkout, or what is above it, so its parts are mounted where all can.
+    const mounts = 'for part in src node_modules; do mkdir /mnt/$part; mount -c --bind $part /mnt/$part; done'
+    const open = `cd "$0"; mount -t tmpfs open /mnt; cp package.json tsconfig.json /mnt; ${mounts}; cd /mnt`
     const asNobody = (args: string) =>
-      `unshare --mount sh -c 'mount --bind ${ROOT} /mnt && cd /mnt && exec setpriv --reuid=65534 --regid=65534 \
-      --clear-groups node_modules/@oven/bun-linux-x64/bin/bun ${CLI} ${args}'`
+      `unshare --mount sh -ec '${open}; exec setpriv --reuid=65534 --regid=65534 \
+      --clear-groups node_modules/@oven/bun-linux-x64/bin/bun ${CLI} ${args}' '${ROOT}'`
     expect(await output(asNobody('exec $id whoami'))).toBe('user\n')
     await expectRefusal(asNobody('ls'), 1, /may not read .*\n.*sudo berth env/, {
       ...UNSET,
