@@ -4,7 +4,7 @@ import { launchChromium } from '../support/browser.ts'
 import { Server } from '../support/server.ts'
 
 export const [server, browser] = await Promise.all([Server.start('--workers', '2'), launchChromium()])
-export const context = await browser.newContext()
+export const context = await browser.newContext({ viewport: { width: 960, height: 720 }, reducedMotion: 'reduce' })
 context.setDefaultTimeout(60_000)
 
 /** Runs before the dashboard does. Its polls come ten times as often, so that tests do not wait for them. */

@@ -1,22 +1,34 @@
-import { beforeAll, describe, expect, test } from 'bun:test'
+import { afterAll, beforeAll, describe, expect, test } from 'bun:test'
 import type { Sandbox } from 'e2b'
 import { until } from '../support/until.ts'
 import { server, stateOf, Tab } from './rig.ts'
 
+// One visit, in order: each test goes on from the last.
 describe("a sandbox's page", () => {
   let sandbox: Sandbox
+  let tab: Tab
   beforeAll(async () => {
     // Any request to its guest would wake it.
     const lifecycle = { onTimeout: 'pause', autoResume: true } as const
     sandbox = await server.create({ lifecycle, metadata: { name: 'mover' } })
+    tab = await Tab.on(sandbox, 'terminal')
+  })
+  afterAll(() => tab[Symbol.asyncDispose]())
+
+  test('a shell that was never typed in ends when its page is left', async () => {
+    const shells = async () => (await sandbox.commands.list()).length
+    await tab.sees('Connected through')
+    expect(await shells()).toBe(1)
+    await tab.follow('Overview')
+    await until(async () => (await shells()) === 0)
+    await tab.follow('mover')
   })
 
   test('the terminal keeps its shell through a move, which the timeline draws and explains', async () => {
     const { worker: from } = await server.execution(sandbox)
     const to = from === 'w1' ? 'w2' : 'w1'
-    await using tab = await Tab.on(sandbox, 'terminal')
     const { page } = tab
-    await tab.type('kept=41; echo "before $((kept))"')
+    await tab.type('kept=41; echo before $kept')
     await tab.printed('before 41')
     await page.keyboard.type('echo "aft')
     await tab.button('Move').click()
@@ -44,14 +56,11 @@ describe("a sandbox's page", () => {
 
     await tab.follow('Overview')
     await tab.follow('mover')
-    await tab.type('echo "back $((kept + 2))"')
-    await tab.printed('back 43')
+    await tab.type('echo back $kept')
+    await tab.printed('back 41')
   })
 
   test('looking at it does not wake it, and after a pause the terminal attaches to the same shell', async () => {
-    await using tab = await Tab.on(sandbox, 'terminal')
-    await tab.type('kept=6; echo "before $((kept))"')
-    await tab.printed('before 6')
     await tab.button('Pause').click()
     await tab.sees('The sandbox is paused. Resume it to attach again.')
     {
@@ -67,9 +76,9 @@ describe("a sandbox's page", () => {
 
     await tab.button('Resume').click()
     await tab.button('Attach again').click()
-    await tab.printed('before 6')
-    await tab.type('echo "after $((kept * 7))"')
-    await tab.printed('after 42')
+    await tab.printed('before 41')
+    await tab.type('echo "again $kept"')
+    await tab.printed('again 41')
     await tab.type('exit 3')
     await tab.sees('The shell exited with code 3.')
     await tab.button('New shell').click()
@@ -77,19 +86,9 @@ describe("a sandbox's page", () => {
     await tab.printed('new []')
   })
 
-  test('a shell that was never typed in ends when its page is left', async () => {
-    const shells = async () => (await sandbox.commands.list()).length
-    await until(async () => (await shells()) === 0)
-    await using tab = await Tab.on(sandbox, 'terminal')
-    await tab.sees('Connected through')
-    expect(await shells()).toBe(1)
-    await tab.follow('Overview')
-    await until(async () => (await shells()) === 0)
-  })
-
   test('files are browsed, read, downloaded and uploaded', async () => {
     await sandbox.commands.run('mkdir work; cd work; echo héllo >a.txt; seq 100000 >long; cp /bin/true program')
-    await using tab = await Tab.on(sandbox, 'files')
+    await tab.follow('files')
     const { page } = tab
     const upload = (name: string, text: string) =>
       page.locator('input[type=file]').setInputFiles({ name, mimeType: 'text/plain', buffer: Buffer.from(text) })
@@ -119,7 +118,7 @@ describe("a sandbox's page", () => {
   })
 
   test('usage is drawn against its limits, and every view fits 380 pixels', async () => {
-    await using tab = await Tab.on(sandbox, 'usage')
+    await tab.follow('usage')
     await tab.page.setViewportSize({ width: 380, height: 700 })
     const graph = (name: string) => tab.page.getByRole('figure', { name }).innerText()
     expect(await graph('CPU')).toMatch(/[\d.]+%\s+of \d+ CPU/)
@@ -138,16 +137,15 @@ describe("a sandbox's page", () => {
   })
 
   test('a lost sandbox is recovered, and a fork opens on its own page', async () => {
-    // Its last move or pause, above, left the snapshot to go back to.
-    await using tab = await Tab.on(sandbox, 'timeline')
+    await tab.follow('timeline')
     process.kill(server.guests(sandbox)[0].guest.processes.runtime.pid, 'SIGKILL')
     await tab.button('Recover').click()
     await tab.confirm('Recover')
     await tab.sees('rolled back to snapshot')
     await tab.button('Fork').click()
     await until(() => !tab.page.url().includes(sandbox.sandboxId))
-    await tab.type('echo "fork of $(ls -d /home/*)"')
-    await tab.printed('fork of /home/user')
+    await tab.type('echo fork $USER')
+    await tab.printed('fork user')
     expect(await stateOf(sandbox)).toBe('running')
   })
 })
