@@ -61,6 +61,11 @@ export function runAgent(machine: MachineSettings | undefined): never {
       return exportLayer(layer, stream).finally(hold ? undefined : carryOn)
     },
     exportImage: (_, stream) => readFile({ path: buildPaths.image, user: 'root' }, stream),
+    rehearse({ caCertificate }, stream) {
+      configureNetwork(caCertificate)
+      publishSelf({ history: '', env: {} })
+      return processes.start({ command: { cmd: '/bin/bash', args: ['-c', ':'], envs: {} }, stdin: false }, stream)
+    },
     relieveMemory: ({ limitMiB }) => processes.killLargest(limitMiB),
     hold: () => platform.hold(),
     awaitMemoryKill: (_, stream) => platform.awaitMemoryKill(stream),

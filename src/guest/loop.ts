@@ -2,6 +2,7 @@ import { drainMicrotasks } from 'bun:jsc'
 import type { Cancel } from '../common/clock.ts'
 import { SECOND } from '../common/limits.ts'
 import { Epoll, READABLE, WRITABLE } from '../linux/epoll.ts'
+import { turn } from './turn.ts'
 
 // The agent's event loop. Bun's own cannot wait on a bare descriptor, wakes while idle, and counts time spent
 // frozen or in a snapshot. This one replaces it, so the agent uses no Bun timers and no asynchronous I/O.
@@ -89,6 +90,7 @@ export function runLoop(hostFd: number | undefined, beforeWaiting: () => void): 
     if (hostFd !== undefined && now - lastWait > GAP) rewatch(hostFd)
     lastWait = now
     const wait = timers.size === 0 ? -1 : Math.max(0, Math.min(Math.ceil(earliest - runningTime()), LONGEST_WAIT))
+    turn.number = (turn.number ?? 0) + 1
     epoll.wait(wait, dispatch)
     turnStarted = performance.now()
     runTimers()

@@ -3,6 +3,7 @@ import { isAbsolute, join, resolve } from 'node:path'
 import { BerthError } from '../common/errors.ts'
 import type { Credentials } from '../linux/spawn.ts'
 import { templateDefaults } from './template-defaults.ts'
+import { turn } from './turn.ts'
 
 export interface User extends Credentials {
   name: string
@@ -17,11 +18,14 @@ const ROOT = ['root', 'x', '0', '0', '', '/root']
 function table(path: string): () => string[][] {
   let version: string | undefined
   let rows: string[][] = []
+  let lookedIn: number | undefined
   return () => {
+    if (turn.number && lookedIn === turn.number) return rows
     const stats = statSync(path, { throwIfNoEntry: false })
     const current = `${stats?.ino}:${stats?.size}:${stats?.mtimeMs}`
     if (current !== version) rows = stats?.isFile() ? parseTable(readFileSync(path, 'utf8')) : []
     version = current
+    lookedIn = turn.number
     return rows
   }
 }

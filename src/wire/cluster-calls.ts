@@ -166,13 +166,16 @@ export const Renewal = z.object({
 })
 export type Renewal = z.infer<typeof Renewal>
 
+/** The template that every worker keeps guests ready for, and the CA that guests trust. */
+const Warmth = z.object({ base: Blueprint, caCertificate: z.string() })
+export type Warmth = z.infer<typeof Warmth>
+
 export const LeaseGrant = z.object({
   leaseMs: counter,
   /** Every generation that is placed on the worker. The lease covers no other. */
   placed: z.array(Resident),
   keys: KeyBundle,
-  /** The template that every worker keeps warm. */
-  base: Blueprint.optional(),
+  warmth: Warmth,
   /** The addresses of all Berth's machines, which no sandbox may reach. Sent only when they have changed. */
   cluster: z.object({ addresses: strings, digest: z.string() }).optional(),
 })

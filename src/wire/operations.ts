@@ -28,6 +28,7 @@ export const operations = {
   hold: { code: 5, scope: 'manager' },
   awaitMemoryKill: { code: 6, scope: 'manager' },
   exportImage: { code: 7, scope: 'manager' },
+  rehearse: { code: 8, scope: 'manager' },
 
   ping: { code: 16, scope: processes('read'), replay: 'restart' },
   listProcesses: { code: 17, scope: processes('read'), replay: 'restart' },
@@ -83,6 +84,8 @@ export interface Arguments {
   exportDisk: { hold: boolean }
   /** Answers as `readFile` does, with the image that a build has packed. */
   exportImage: None
+  /** For a guest in the pool: does ahead of time what makes a first activation and a first command slow. */
+  rehearse: { caCertificate: string }
   relieveMemory: { limitMiB: number }
   /** In a virtual machine: freezes every process until the next `assume`. */
   hold: None

@@ -11,3 +11,10 @@ export async function boot(bridge: BridgeConnection, guest: Pick<Guest, 'sendDis
     stream.abort(finished),
   )
 }
+
+/** An image may lack a shell, and then there is only less to gain. */
+export async function rehearse(bridge: BridgeConnection, caCertificate: string): Promise<void> {
+  const stream = bridge.operate('rehearse', { caCertificate })
+  await readToEnd(stream, () => {}).catch(() => {})
+  stream.abort(finished)
+}

@@ -1,4 +1,4 @@
-import type { Activation, Blueprint, Launch, Needs, Offer, Resident, Sample } from '../wire/cluster-calls.ts'
+import type { Activation, Launch, Needs, Offer, Resident, Sample, Warmth } from '../wire/cluster-calls.ts'
 import type { Link } from '../wire/link.ts'
 import type { Stream } from '../wire/stream.ts'
 
@@ -59,7 +59,7 @@ export interface Host {
   readonly offer: Offer
   start(launch: Launch): Promise<Guest>
   /** Asks for guests to be started ahead of need. */
-  keepWarm?(blueprint: Blueprint): void
+  keepWarm?(warmth: Warmth): void
   /** Removes the leftovers of every generation but these, and returns the guests of those that it finds. */
   adopt(wanted: Resident[]): Promise<Map<string, Guest>>
   destroy(resident: Resident): Promise<void>

@@ -115,7 +115,7 @@ export class LeaseKeeper {
       }
       this.#leaseEnds = sent + grant.leaseMs
       granted(grant.placed, this.#leaseEnds)
-      if (grant.base) this.deps.host.keepWarm?.(grant.base)
+      this.deps.host.keepWarm?.(grant.warmth)
       this.#first.resolve()
       this.#failures = 0
       this.#interval = grant.leaseMs / RENEWALS_PER_LEASE

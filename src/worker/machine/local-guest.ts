@@ -15,7 +15,7 @@ import type { Needs, Sample } from '../../wire/cluster-calls.ts'
 import type { Link } from '../../wire/link.ts'
 import type { ManagerCalls } from '../../wire/manager-calls.ts'
 import type { Stream } from '../../wire/stream.ts'
-import { boot } from '../boot.ts'
+import { boot, rehearse } from '../boot.ts'
 import { BridgeConnection } from '../bridge-connection.ts'
 import type { Dialer } from '../egress/dialer.ts'
 import { LocalNetwork } from '../egress/guest-network.ts'
@@ -97,10 +97,14 @@ export class LocalGuest implements Guest {
   }
 
   /** Takes it as far as a guest can go that belongs to no sandbox. Returns the memory that it then holds. */
-  async warmUp({ isRestored }: { isRestored: boolean }): Promise<number> {
+  async warmUp({ isRestored, caCertificate }: { isRestored: boolean; caCertificate: string }): Promise<number> {
     const link = await this.connect()
     const bridge = new BridgeConnection(link, SERVES_NOBODY, () => (this.#warmLink = undefined))
-    const ready = bridge.call('release').then(() => (isRestored ? undefined : boot(bridge, this)))
+    const ready = bridge.call('release').then(async () => {
+      if (isRestored) return
+      await boot(bridge, this)
+      await rehearse(bridge, caCertificate)
+    })
     await within(systemClock, this.parts.bootMs, ready, () => new Error('it did not answer in time'))
     this.#warmLink = link
     this.isWarm = true

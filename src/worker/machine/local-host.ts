@@ -8,7 +8,7 @@ import type { Log } from '../../common/log.ts'
 import type { Meter } from '../../common/meter.ts'
 import { systemClock } from '../../linux/clock.ts'
 import type { Pins } from '../../storage/manifest.ts'
-import type { Blueprint, Launch, Offer, Resident } from '../../wire/cluster-calls.ts'
+import type { Blueprint, Launch, Offer, Resident, Warmth } from '../../wire/cluster-calls.ts'
 import type { Guest, Host } from '../host.ts'
 import { Pool, type Pooled, type PoolSettings } from '../pool.ts'
 import { readNote, removeGuestFolder } from './guest-folder.ts'
@@ -31,6 +31,8 @@ export class LocalHost implements Host {
   readonly offer: Offer
   readonly #starter: GuestStarter
   readonly #pool: Pool<Pooled & { guest: LocalGuest; folder: string }>
+
+  #caCertificate: string | undefined
 
   constructor(private readonly parts: LocalHostParts) {
     for (const folder of [parts.folder, parts.poolFolder]) mkdirSync(folder, { recursive: true })
@@ -62,8 +64,9 @@ export class LocalHost implements Host {
     })
   }
 
-  keepWarm(blueprint: Blueprint): void {
-    this.#pool.keep(blueprint)
+  keepWarm({ base, caCertificate }: Warmth): void {
+    this.#caCertificate = caCertificate
+    this.#pool.keep(base)
   }
 
   /** Ends the pool's guests. Sandboxes' guests stay. */
@@ -106,9 +109,11 @@ export class LocalHost implements Host {
     const folder = join(this.parts.poolFolder, randomUUID().slice(-12))
     const destroy = () => this.#remove(folder).catch((err) => this.parts.log.error({ err }, 'clean-up failed'))
     try {
+      const caCertificate = this.#caCertificate
+      if (!caCertificate) throw new Error('the worker has no lease yet')
       if (!hasMemoryFor(2 * blueprint.resources.memoryMiB * MiB)) throw new Error('memory is short')
       const guest = await this.#starter.start(blueprint, folder, { isUrgent: false })
-      const bytes = await guest.warmUp({ isRestored: Boolean(blueprint.snapshot?.memory) })
+      const bytes = await guest.warmUp({ isRestored: Boolean(blueprint.snapshot?.memory), caCertificate })
       return { guest, folder, bytes, isAlive: () => guest.isWhole(), destroy }
     } catch (error) {
       this.parts.log.debug({ reason: messageOf(error) }, 'a guest for the pool did not start')
