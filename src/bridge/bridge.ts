@@ -49,6 +49,9 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
   const gateway: Gateway = new Gateway(toManager, () => relay.isLive)
   const relay = new Relay(guest, systemClock, setFrozen, (open) => gateway.checkPort(open))
 
+  let isKeptAwake = false
+  relay.mayDoze = () => !isKeptAwake && gateway.isQuiet
+
   guest.filter = () => undefined
   guest.onFrame = (frame) => {
     relay.fromGuest(frame)
@@ -74,11 +77,16 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
       if (manager?.link === link) relay.connect(link)
     },
     async open(state) {
+      isKeptAwake = false
       gateway.activate(state)
       relay.open()
       gateway.carryOn()
     },
     fence: async () => relay.fence(),
+    async keepAwake(isKept) {
+      isKeptAwake = isKept
+      relay.review()
+    },
     resetOutbound: async () => gateway.resetOutbound(),
     async lease({ until, keys }) {
       gateway.keys = keys

@@ -16,6 +16,7 @@ import {
 import type { FrameSink, Link } from '../wire/link.ts'
 import { operationByCode, operations } from '../wire/operations.ts'
 import { ACKNOWLEDGE_EVERY, endOf } from '../wire/stream.ts'
+import { Idleness } from './idleness.ts'
 
 /** Where a stream stands, in offsets, which is all that is needed to hold a hostile agent to its credit. */
 interface Positions {
@@ -31,6 +32,9 @@ const STRAGGLERS = 2 * MiB
 
 /** Passes frames between the manager and a hostile guest, for as long as the lease lasts and no fence stands. */
 export class Relay {
+  /** Whether nothing outside this relay needs the guest to run. */
+  mayDoze = () => true
+  readonly #idleness = new Idleness()
   #manager: FrameSink | undefined
   readonly #streams = new Map<number, Positions>()
   readonly #ports = new Set<number>()
@@ -38,6 +42,7 @@ export class Relay {
   #open = false
   #fenced = true
   #leaseEnds = 0
+  #lapsed = false
   #frozen = false
   #cancelLapse: Cancel | undefined
 
@@ -58,6 +63,8 @@ export class Relay {
     this.#detachAll()
     this.#manager = manager
     this.#open = false
+    this.#idleness.restart()
+    this.review()
   }
 
   /** A fenced guest is cut off already, and must run to be saved, so the lease does not freeze it. */
@@ -65,21 +72,21 @@ export class Relay {
     this.#detachAll()
     this.#open = false
     this.#fenced = true
-    this.#frozen = false
+    this.#lapsed = this.#frozen = false
     this.setFrozen(false)
   }
 
   open(): void {
     this.#open = true
     this.#fenced = false
-    this.#enforceLease()
+    this.review()
   }
 
   lease(until: number): void {
     this.#leaseEnds = Math.max(this.#leaseEnds, until)
     this.#cancelLapse?.()
     const check = () => {
-      this.#enforceLease()
+      this.review()
       const left = this.#leaseEnds - this.clock.uptime()
       // A timer does not count suspend, so it is never trusted for long.
       if (left > 0) this.#cancelLapse = this.clock.after(Math.min(left + 1, 5000), check)
@@ -90,7 +97,7 @@ export class Relay {
   /** Nothing passes until a manager has verified the transport and been connected. */
   fromManager(frame: Frame): void {
     if (!this.#manager) return
-    this.#enforceLease()
+    this.review()
     const type = typeOf(frame)
     const channel = channelOf(frame)
     const stream = this.#streams.get(channel)
@@ -108,10 +115,15 @@ export class Relay {
 
   /** Throws if the agent breaks the protocol. It can send no verdict, and no more than its callers asked for. */
   fromGuest(frame: Frame): void {
-    this.#enforceLease()
+    this.review()
     const type = typeOf(frame)
     const offset = offsetOf(frame)
     const stream = this.#streams.get(channelOf(frame))
+    if (type === FrameType.idle) {
+      if (!this.#idleness.reported(offset)) cheated('a needless report of idleness')
+      this.review()
+      return
+    }
     if (type !== FrameType.data && type !== FrameType.ack && type !== FrameType.close)
       cheated(`a frame of type ${type}`)
     if (!stream) {
@@ -135,7 +147,7 @@ export class Relay {
   #admit(frame: Frame): void {
     const channel = channelOf(frame)
     const isCallers = operationByCode.get(tagOf(frame))?.scope !== 'manager'
-    if (this.#frozen || (isCallers && !this.#open)) {
+    if (this.#lapsed || (isCallers && !this.#open)) {
       this.#manager?.send(encodeFrame(FrameType.detach, channel, { tag: NOT_FORWARDED }))
       return
     }
@@ -153,16 +165,22 @@ export class Relay {
     } else {
       this.#streams.set(channel, { next: offsetOf(frame), granted: offsetOf(frame), acknowledged: -1 })
       if (isPort) this.#ports.add(channel)
+      this.#idleness.opened()
+      this.review()
       this.guest.send(withoutCapability(frame))
     }
   }
 
-  #enforceLease(): void {
+  /** Freezes the guest if its lease has lapsed or it is idle, and otherwise thaws it. */
+  review(): void {
     const lapsed = !this.#fenced && this.clock.uptime() >= this.#leaseEnds
-    if (lapsed === this.#frozen) return
-    this.#frozen = lapsed
-    if (lapsed) this.#detachAll()
-    this.setFrozen(lapsed)
+    const hasJustLapsed = lapsed && !this.#lapsed
+    this.#lapsed = lapsed
+    if (hasJustLapsed) this.#detachAll()
+    const frozen = lapsed || (this.#open && this.#idleness.stands && this.#streams.size === 0 && this.mayDoze())
+    if (frozen === this.#frozen) return
+    this.#frozen = frozen
+    this.setFrozen(frozen)
   }
 
   #detachAll(): void {

@@ -98,7 +98,10 @@ export function createControlPlane(parts: ControlParts) {
       return {
         leaseMs,
         keys: signer.bundle,
-        warmth: { base: { image: renewal.premises.baseImage, resources: parts.baseResources }, caCertificate: parts.guestAuthority.cert },
+        warmth: {
+          base: { image: renewal.premises.baseImage, resources: parts.baseResources },
+          caCertificate: parts.guestAuthority.cert,
+        },
         cluster: await addresses.changedFrom(renewal.machine.clusterDigest),
         placed: placed.map(({ sandbox, generation }) => ({ sandbox, generation })),
       }

@@ -95,5 +95,5 @@ export function runAgent(machine: MachineSettings | undefined): never {
 
   transport.onFrame = (frame) => streams.receive(frame)
   transport.onReset = () => streams.detachAll()
-  return loop.runLoop(platform.hostFd, () => transport.flush())
+  return loop.runLoop(platform.hostFd, () => transport.flush(), platform.lull)
 }

@@ -83,16 +83,26 @@ function rewatch(fd: number): void {
   epoll.change(fd, 0, mask)
 }
 
-export function runLoop(hostFd: number | undefined, beforeWaiting: () => void): never {
-  for (let lastWait = 0; ; ) {
+/** What to do once there has been no event and no timer for a while. */
+export interface Lull {
+  isAwaited(): boolean
+  came(): void
+}
+
+const LULL = 10 * SECOND
+
+export function runLoop(hostFd: number | undefined, beforeWaiting: () => void, lull: Lull | undefined): never {
+  for (let lastWait = 0, isInLull = false; ; ) {
     beforeWaiting()
     const now = performance.now()
     if (hostFd !== undefined && now - lastWait > GAP) rewatch(hostFd)
     lastWait = now
-    const wait = timers.size === 0 ? -1 : Math.max(0, Math.min(Math.ceil(earliest - runningTime()), LONGEST_WAIT))
+    const awaitsLull: boolean = timers.size === 0 && !isInLull && Boolean(lull?.isAwaited())
+    const untilTimer = () => Math.max(0, Math.min(Math.ceil(earliest - runningTime()), LONGEST_WAIT))
     turn.number = (turn.number ?? 0) + 1
-    epoll.wait(wait, dispatch)
+    isInLull = epoll.wait(timers.size > 0 ? untilTimer() : awaitsLull ? LULL : -1, dispatch) && awaitsLull
     turnStarted = performance.now()
+    if (isInLull) lull?.came()
     runTimers()
     drainMicrotasks()
   }

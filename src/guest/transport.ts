@@ -1,6 +1,6 @@
 import { readSome, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { batched } from '../wire/batch.ts'
-import { type Frame, FrameParser, FrameType, typeOf } from '../wire/frame.ts'
+import { encodeFrame, type Frame, FrameParser, FrameType, typeOf } from '../wire/frame.ts'
 import type { FrameSink } from '../wire/link.ts'
 import { countTraffic } from '../wire/spent-buffers.ts'
 import { syncAnswer } from '../wire/sync.ts'
@@ -11,6 +11,8 @@ import { Writer } from './writer.ts'
 /** The agent's end of the connection to its bridge. */
 export class Transport implements FrameSink {
   #pending: Frame[] = []
+  #opens = 0
+  #idleAt = 0
   #connection: { fd: number; writer: Writer; ended: () => void } | undefined
   readonly #parser = new FrameParser((frame) => this.#receive(frame))
   onFrame: (frame: Frame) => void = () => {}
@@ -27,6 +29,16 @@ export class Transport implements FrameSink {
   send(frame: Frame): void {
     this.#pending.push(frame)
     countTraffic(frame.length)
+  }
+
+  /** Whether an operation has come since the last report of idleness. */
+  get hasWorked(): boolean {
+    return this.#opens > this.#idleAt
+  }
+
+  reportIdle(): void {
+    this.#idleAt = this.#opens
+    this.send(encodeFrame(FrameType.idle, 0, { offset: this.#opens }))
   }
 
   flush(): void {
@@ -50,6 +62,7 @@ export class Transport implements FrameSink {
 
   #receive(frame: Frame): void {
     countTraffic(frame.length)
+    if (typeOf(frame) === FrameType.open) this.#opens++
     if (typeOf(frame) !== FrameType.sync) this.onFrame(frame)
     else {
       this.#reset()
@@ -59,6 +72,7 @@ export class Transport implements FrameSink {
 
   #reset(): void {
     this.onReset()
+    this.#opens = this.#idleAt = 0
     this.#pending = []
     this.#connection?.writer.discard()
   }

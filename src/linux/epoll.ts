@@ -19,12 +19,13 @@ export class Epoll {
     check(libc.epoll_ctl(this.#fd, action, fd, Uint32Array.of(to, fd, 0)), 'epoll_ctl')
   }
 
-  /** Blocks for up to `ms`, or for good if that is -1. Errors and hang-ups count as ready in both ways. */
-  wait(ms: number, ready: (fd: number, mask: number) => void): void {
+  /** Blocks for up to `ms`, or for good if that is -1. Errors and hang-ups count as ready in both ways. Returns whether the time ran out. */
+  wait(ms: number, ready: (fd: number, mask: number) => void): boolean {
     const count = libc.epoll_wait(this.#fd, this.#events, BATCH, ms)
     for (let at = 0; at < count * EVENT_WORDS; at += EVENT_WORDS) {
       const mask = this.#events[at] as number
       ready(this.#events[at + 1] as number, mask & ~(READABLE | WRITABLE) ? READABLE | WRITABLE : mask)
     }
+    return count === 0
   }
 }

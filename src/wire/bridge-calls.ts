@@ -20,6 +20,8 @@ export interface BridgeCalls {
   open(state: GatewayState): Promise<void>
   /** Detaches every stream, and thaws the guest so that it can be saved. */
   fence(): Promise<void>
+  /** While this is true, the guest is not frozen for being idle. */
+  keepAwake(isKept: boolean): Promise<void>
   /** Resets the guest's outbound connections, which this process's end would pass off as finished. */
   resetOutbound(): Promise<void>
   /** The uptime at which the guest must freeze, and the keys to verify with until then. */

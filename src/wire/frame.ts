@@ -32,6 +32,8 @@ export const FrameType = {
   call: 9,
   reply: 10,
   ping: 11,
+  /** From the agent: nothing can happen in the guest until the next open. Offset: the opens since the last sync. */
+  idle: 12,
 } as const
 export type FrameType = (typeof FrameType)[keyof typeof FrameType]
 
@@ -97,7 +99,7 @@ const malformed = (what: string) => new BerthError('protocol', `malformed frame:
 
 function frameSize(bytes: Buffer, at: number): number {
   const length = bytes.readUInt32LE(at + 4)
-  if ((bytes[at] as number) > FrameType.ping) throw malformed(`unknown type ${bytes[at]}`)
+  if ((bytes[at] as number) > FrameType.idle) throw malformed(`unknown type ${bytes[at]}`)
   if (length > limits.framePayload) throw malformed(`a payload of ${length} bytes is over the limit`)
   return HEADER_BYTES + length + 1
 }

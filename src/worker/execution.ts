@@ -118,7 +118,8 @@ export class Execution implements Standing {
     }
     if (cutsTransport) await this.#hangUp()
     const exportDisk = memory ? undefined : () => this.#requireBridge().operate('exportDisk', { hold: fence })
-    const digest = await this.guest.save({ snapshot, previous: this.record.lastSnapshot, exportDisk })
+    const save = () => this.guest.save({ snapshot, previous: this.record.lastSnapshot, exportDisk })
+    const digest = await (fence || cutsTransport ? save() : this.#whileAwake(save))
     if (fence) this.guest.freeze()
     this.#update({ lastSnapshot: snapshot })
     return { id: snapshot, digest, memory, needs: memory ? this.guest.needs : undefined }
@@ -140,6 +141,13 @@ export class Execution implements Standing {
     this.#bridge?.close()
     this.guest.kill()
     this.around.alarm()
+  }
+
+  /** A frozen runtime cannot save itself. */
+  async #whileAwake<T>(work: () => Promise<T>): Promise<T> {
+    const bridge = this.#requireBridge()
+    await this.#promptly(bridge.call('keepAwake', true))
+    return work().finally(() => void bridge.call('keepAwake', false).catch(() => {}))
   }
 
   /** The user's processes stay frozen until the next activation has set the clock and reseeded the kernel. */

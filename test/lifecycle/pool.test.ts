@@ -85,10 +85,10 @@ test("a template's start command waits frozen, and runs on for its sandbox", asy
   await Template.build(counting, 'counting', server.client)
   const create = () => server.api('POST', '/sandboxes', { templateID: 'counting' })
   await create()
-  const frozen = (await pooled(2)).filter(isFrozen)
-  expect(frozen).toHaveLength(1)
+  const waiting = await pooled(2)
+  await until(() => waiting.every(isFrozen))
   const { sandboxID: sandboxId } = (await create()).body
-  expect(runtimeOf(await soleGuest(server, { sandboxId }))).toBe(runtimeOf(frozen[0]))
+  expect(waiting.map(runtimeOf)).toContain(runtimeOf(await soleGuest(server, { sandboxId })))
   const sandbox = await Sandbox.connect(sandboxId, server.client)
   const ticks = await sandbox.files.read('/tmp/ticks')
   await until(async () => (await sandbox.files.read('/tmp/ticks')) !== ticks)

@@ -158,7 +158,8 @@ test('whatever an agent sends, its manager hears no verdict, no gap and nothing 
           ])
           return
         }
-        expect(toManager.splice(0).length).toBe(stream ? 1 : 0)
+        expect(toManager.splice(0).length).toBe(stream && type !== FrameType.idle ? 1 : 0)
+        if (type === FrameType.idle) continue
         expect<number[]>([FrameType.data, FrameType.ack, FrameType.close]).toContain(type)
         if (type === FrameType.close) streams.delete(channel)
         if (type !== FrameType.data || !stream) continue
@@ -181,3 +182,31 @@ test("callers are refused past the limit on streams, while the manager's own sti
   rig.open(9999, operations.relieveMemory.code)
   expect(tagOf(rig.toGuest.at(-1) as Frame)).toBe(operations.relieveMemory.code)
 })
+
+test('a guest is frozen for idleness only if no open has crossed its report, and any open thaws it', () =>
+  holds(
+    fc.property(
+      fc.array(fc.constantFrom('open', 'close', 'hear', 'report', 'arrive'), { maxLength: 40, size: 'max' }),
+      (steps) => {
+        const rig = Rig.serving()
+        const agent = { heard: 0, reportedAt: 0, reports: [] as number[] }
+        let [opened, closed, standing] = [0, 0, false]
+        for (const step of steps) {
+          if (step === 'open') rig.open(++opened)
+          if (step === 'open') standing = false
+          if (step === 'close' && closed < opened) rig.relay.fromManager(encodeFrame(FrameType.close, ++closed))
+          if (step === 'hear') agent.heard = opened
+          if (step === 'report' && agent.heard > agent.reportedAt) {
+            agent.reportedAt = agent.heard
+            agent.reports.push(agent.heard)
+          }
+          if (step === 'arrive' && agent.reports.length > 0) {
+            standing = agent.reports[0] === opened
+            rig.relay.fromGuest(encodeFrame(FrameType.idle, 0, { offset: agent.reports.shift() }))
+          }
+          rig.relay.review()
+          expect(rig.frozen).toBe(standing && closed === opened)
+        }
+      },
+    ),
+  ))

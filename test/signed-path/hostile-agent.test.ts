@@ -94,6 +94,7 @@ const breaches: [string, Buffer, string, number][] = [
   ['a sync that nobody asked for', bare(FrameType.sync), 'a frame of type 8', 0],
   ['a call to the manager', bare(FrameType.call, '{"method":"retire"}'), 'a frame of type 9', 0],
   ["a reply in the bridge's name", bare(FrameType.reply, '{}'), 'a frame of type 10', 0],
+  ['a flood of idle reports', repeated(bare(FrameType.idle), 10_000), 'a needless report', 0],
   ['a flood of pings', repeated(bare(FrameType.ping), 10_000), 'a frame of type 11', 0],
   ['a flood of zeros', Buffer.alloc(4 * MiB), 'starts with a zero', 0],
   ['a flood of spoiled frames', repeated(bare(FrameType.data).fill(0, 20), 10_000), 'does not end where', 0],

@@ -159,6 +159,7 @@ export class Resident {
         executions.mayServe(this)
       },
       fence: async () => fence(),
+      keepAwake: async () => {},
       resetOutbound: async () => {},
       lease: async ({ until }) => relay.lease(until),
     }

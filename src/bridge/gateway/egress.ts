@@ -47,6 +47,10 @@ export class Egress {
     this.#injector = new Injector(manager)
   }
 
+  get isQuiet(): boolean {
+    return this.#connections.size === 0
+  }
+
   /** Connections that the new policy denies are reset, and the rest carry on. */
   setPolicy(policy: EgressPolicy): void {
     this.#policy = new Policy(policy)

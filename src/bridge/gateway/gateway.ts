@@ -32,6 +32,11 @@ export class Gateway {
     this.#gate = new Gate(() => Boolean(this.#state) && mayFlow())
   }
 
+  /** False while a connection is open: the guest's kernel may still be sending for a process that has ended. */
+  get isQuiet(): boolean {
+    return this.#egress?.isQuiet ?? true
+  }
+
   /** Established connections stay, unless the new policy denies them. New opens need the new identity. */
   activate(state: GatewayState): void {
     this.#state = state

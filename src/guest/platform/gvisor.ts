@@ -1,6 +1,7 @@
 import { BerthError } from '../../common/errors.ts'
 import { setNonBlocking } from '../../linux/descriptors.ts'
 import { withholdAdministration } from '../../linux/privileges.ts'
+import { allProcesses } from '../../linux/process-identity.ts'
 import { after } from '../loop.ts'
 import type { Transport } from '../transport.ts'
 import type { Platform } from './platform.ts'
@@ -20,6 +21,8 @@ export function underGvisor(transport: Transport): Platform {
   listen()
   return {
     hostFd: STDIN,
+    // With no other process, nothing can happen here until the next request.
+    lull: { isAwaited: () => transport.hasWorked, came: () => allProcesses().length === 1 && transport.reportIdle() },
     overlayOptions: [],
     booted: withholdAdministration,
     resume() {},

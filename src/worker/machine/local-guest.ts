@@ -108,8 +108,8 @@ export class LocalGuest implements Guest {
     await within(systemClock, this.parts.bootMs, ready, () => new Error('it did not answer in time'))
     this.#warmLink = link
     this.isWarm = true
-    // A template's own processes must not run on for nobody.
-    if (isRestored) this.freeze()
+    // It costs no CPU then, and a template's own processes do not run on for nobody.
+    this.freeze()
     this.#cgroups.setYielding(false)
     return this.cgroup.memory().held + this.#cgroups.bridge.memory().held
   }

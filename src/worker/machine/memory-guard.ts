@@ -12,6 +12,7 @@ const STEP = 16 * MiB
 const STEP_MS = 50
 /** About as fast as a guest can fill memory. It sets how soon to look again. */
 const BYTES_PER_MS = 2 * MiB
+const [FAST_BEAT_MS, SLOW_BEAT_MS] = [100, 500]
 const RELEASE_MS = 300
 const GIVE_UP = 20 * SECOND
 
@@ -54,7 +55,9 @@ export class MemoryGuard {
     while (!this.#stopped) {
       const room = this.limit - this.cgroup.memoryCharged()
       if (room < 0 && this.#isOver()) await this.#relieve(supervisor)
-      await sleep(Math.min(Math.max(room / BYTES_PER_MS, 100), 500))
+      // On a common beat, so that many guests cost the worker one wake-up.
+      const beat = room / BYTES_PER_MS >= SLOW_BEAT_MS - FAST_BEAT_MS ? SLOW_BEAT_MS : FAST_BEAT_MS
+      await sleep(beat - (Date.now() % beat))
     }
   }
 

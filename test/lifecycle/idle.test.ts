@@ -1,0 +1,27 @@
+import { afterAll, expect, test } from 'bun:test'
+import { sh } from '../support/envd.ts'
+import { isFrozen, soleGuest } from '../support/machine-state.ts'
+import { Server } from '../support/server.ts'
+import { until } from '../support/until.ts'
+
+const server = await Server.start()
+afterAll(() => server.close())
+
+test('a sandbox with nothing to do is frozen until it is next used, and one with a process or a stream is not', async () => {
+  const [sleeping, watched] = [await server.create(), await server.create()]
+  await sh(sleeping, 'setsid sleep 600 >/dev/null 2>&1 &')
+  await watched.files.watchDir('/tmp', () => {}, { timeoutMs: 0 })
+  const idle = await Promise.all(Array.from({ length: 3 }, () => server.create()))
+  for (const sandbox of idle) {
+    const guest = await soleGuest(server, sandbox)
+    await until(() => isFrozen(guest))
+  }
+  for (const sandbox of [sleeping, watched]) expect(isFrozen(await soleGuest(server, sandbox))).toBe(false)
+
+  const [used, snapshotted, moved] = idle
+  const before = Math.floor(Date.now() / 1000)
+  expect(Number(await sh(used, 'date +%s'))).toBeGreaterThanOrEqual(before - 1)
+  await snapshotted.createSnapshot()
+  await server.move(moved)
+  for (const sandbox of idle) expect(await sh(sandbox, 'echo awake')).toBe('awake')
+})
