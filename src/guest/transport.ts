@@ -1,3 +1,4 @@
+import { limits } from '../common/limits.ts'
 import { readSome, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { batched } from '../wire/batch.ts'
 import { encodeFrame, type Frame, FrameParser, FrameType, typeOf } from '../wire/frame.ts'
@@ -5,12 +6,13 @@ import type { FrameSink } from '../wire/link.ts'
 import { countTraffic } from '../wire/spent-buffers.ts'
 import { syncAnswer } from '../wire/sync.ts'
 import { whileReadable } from './loop.ts'
-import { scratch } from './scratch.ts'
 import { Writer } from './writer.ts'
 
 /** The agent's end of the connection to its bridge. */
 export class Transport implements FrameSink {
   #pending: Frame[] = []
+  /** Its own, as a frame's handler may use the scratch buffer while later frames are still in here. */
+  readonly #inbound = Buffer.allocUnsafeSlow(limits.recordPayload)
   #opens = 0
   #idleAt = 0
   #connection: { fd: number; writer: Writer; ended: () => void } | undefined
@@ -46,8 +48,8 @@ export class Transport implements FrameSink {
   }
 
   #read(fd: number): void {
-    const length = readSome(fd, scratch)
-    if (length > 0) this.#parser.push(Buffer.from(scratch.subarray(0, length)))
+    const length = readSome(fd, this.#inbound)
+    if (length > 0) this.#parser.push(this.#inbound.subarray(0, length), { isBorrowed: true })
     else if (length !== WOULD_BLOCK) this.#end()
   }
 

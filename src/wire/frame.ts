@@ -104,7 +104,7 @@ function frameSize(bytes: Buffer, at: number): number {
   return HEADER_BYTES + length + 1
 }
 
-/** Cuts a byte stream into frames. They may share memory with the chunks pushed, which must not be reused. */
+/** Cuts a byte stream into frames. They may share memory with the chunks pushed, unless those are only borrowed. */
 export class FrameParser {
   /** Room for a header that is still arriving, and then for its whole frame. */
   #partial: Buffer | undefined
@@ -117,7 +117,7 @@ export class FrameParser {
   ) {}
 
   /** Throws a `protocol` error on malformed input, after which the connection is useless. */
-  push(chunk: Buffer): void {
+  push(chunk: Buffer, { isBorrowed = false } = {}): void {
     let at = 0
     while (at < chunk.length) {
       if (this.#partial) at += this.#fill(this.#partial, chunk, at)
@@ -131,7 +131,8 @@ export class FrameParser {
           this.#filled = 0
         } else {
           at += size
-          this.#emit(chunk.subarray(at - size, at))
+          const frame = chunk.subarray(at - size, at)
+          this.#emit(isBorrowed ? Buffer.from(frame) : frame)
         }
       }
     }

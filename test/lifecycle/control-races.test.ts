@@ -163,3 +163,14 @@ test('events that meet an outage reach the timeline after it', async () => {
   outage.mockRestore()
   expect((await timeline.read(id)).filter(({ kind }) => kind === 'egress')).toMatchObject([{ count: 2 }])
 })
+
+test("a slow start does not come out of a sandbox's life", async () => {
+  const { answers, create } = await start()
+  const [{ launch }, started] = [answers, Date.now()]
+  using now = spyOn(clock, 'now')
+  answers.launch = (request) => {
+    now.mockReturnValue(started + MINUTE)
+    return launch(request)
+  }
+  expect((await create()).endsAt).toBe(started + MINUTE + HOUR)
+})

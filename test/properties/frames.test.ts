@@ -67,7 +67,12 @@ function parsed(bytes: Buffer, lengths: number[] = [], options?: { padding: bool
   const found: Frame[] = []
   const parser = new FrameParser((each) => found.push(each), options)
   try {
-    for (const chunk of chunked(bytes, lengths)) parser.push(chunk)
+    for (const chunk of chunked(bytes, lengths)) {
+      // Every other size of chunk is only lent, and is overwritten afterwards.
+      const [given, isBorrowed] = [Buffer.from(chunk), chunk.length % 2 === 1]
+      parser.push(given, { isBorrowed })
+      if (isBorrowed) given.fill(0xff)
+    }
     return { found }
   } catch (error) {
     return { found, error }

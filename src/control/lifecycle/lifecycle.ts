@@ -1,6 +1,6 @@
 import { type Clock, sleep } from '../../common/clock.ts'
 import { BerthError, toBerthError } from '../../common/errors.ts'
-import { limits } from '../../common/limits.ts'
+import { limits, SECOND } from '../../common/limits.ts'
 import type { Placement, SandboxId, WorkerId } from '../../identity/execution.ts'
 import { type SnapshotRef, shortfall } from '../../wire/cluster-calls.ts'
 import type { Fleet, Wish } from '../fleet.ts'
@@ -25,6 +25,8 @@ export interface NewSandbox {
   /** As against a snapshot, a fork or a step of a build. Only these are pooled. */
   isFromTemplate?: boolean
 }
+
+const SLOW_START = 5 * SECOND
 
 const noRoom = () => new BerthError('unavailable', 'no worker has room for another sandbox; try again shortly')
 function wrongState({ id, state: { phase } }: Sandbox, advice = ''): BerthError {
@@ -67,7 +69,8 @@ export class Lifecycle {
 
   async create(request: NewSandbox): Promise<Sandbox> {
     const { tenant, template, spec, snapshot, lifeMs, idempotencyKey, isFromTemplate } = request
-    const { id } = await this.db.transaction().execute(async (tx) => {
+    const id = this.newId() as SandboxId
+    const made = await this.db.transaction().execute(async (tx) => {
       const requireRoom = await lockQuotas(tx, tenant, ['sandboxes', 'runningSandboxes'])
       const earlier = idempotencyKey && (await findByIdempotencyKey(tx, tenant, idempotencyKey))
       if (earlier) return earlier
@@ -76,7 +79,6 @@ export class Lifecycle {
       const state = machine.created(placement, this.newId(), snapshot, isFromTemplate)
       await referTo(tx, spec, snapshot)
       const startedAt = Math.round(this.clock.now())
-      const id = this.newId() as SandboxId
       const sandbox = {
         id,
         tenant,
@@ -91,9 +93,14 @@ export class Lifecycle {
       if (await insertSandbox(tx, sandbox, idempotencyKey)) return sandbox
       return (await findByIdempotencyKey(tx, tenant, idempotencyKey ?? '')) ?? Promise.reject(new Overtaken())
     })
-    return this.#turns.queue.run(id, async () => {
-      const outcome = await this.#turns.settle(id)
-      return outcome.sandbox.state.phase.name === 'paused' ? outcome.sandbox : this.#running(outcome)
+    return this.#turns.queue.run(made.id, async () => {
+      const outcome = await this.#turns.settle(made.id)
+      if (outcome.sandbox.state.phase.name === 'paused') return outcome.sandbox
+      const sandbox = this.#running(outcome)
+      // A slow start, as when an image must be fetched, does not come out of its life.
+      const now = this.clock.now()
+      const wasSlow = made.id === id && now - made.startedAt > SLOW_START
+      return wasSlow ? this.ledger.commit(sandbox, sandbox.state, { endsAt: now + lifeMs }) : sandbox
     })
   }
 
