@@ -50,7 +50,7 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
   const relay = new Relay(guest, systemClock, setFrozen, (open) => gateway.checkPort(open))
 
   let isKeptAwake = false
-  relay.mayDoze = () => !isKeptAwake && gateway.isQuiet
+  relay.mayDoze = () => config.freezesWhenIdle && !isKeptAwake && gateway.isQuiet
 
   guest.filter = () => undefined
   guest.onFrame = (frame) => {

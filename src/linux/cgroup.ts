@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readFileSync, readlinkSync, rmdirSync, writeFileSync } from 'node:fs'
 import { writeFile } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
@@ -10,6 +10,7 @@ const V1_CONTROLLERS = ['memory', 'cpu', 'cpuacct', 'pids', 'freezer']
 const V2_CONTROLLERS = ['memory', 'cpu', 'pids']
 /** The container's entry point and the systemd unit start Berth in a leaf of this name, and leave its parent to it. */
 const OWN_LEAF = 'berth.main'
+const HOST_PID_NAMESPACE = 'pid:[4026531836]'
 const CPU_PERIOD_US = 100_000
 const SIGKILL = 9
 
@@ -20,6 +21,9 @@ function v2Parent(): string {
   const own = /^0::(.*)$/m.exec(readFileSync('/proc/self/cgroup', 'utf8'))?.[1] ?? '/'
   return basename(own) === OWN_LEAF ? dirname(own) : '/'
 }
+
+/** In version 1 a frozen task cannot die, and so would keep a container that is killed from ever ending. */
+export const mayStayFrozen = () => isV2() || readlinkSync('/proc/self/ns/pid') === HOST_PID_NAMESPACE
 
 export function missingControllers(): string[] {
   if (!isV2()) return V1_CONTROLLERS.filter((name) => !existsSync(join(ROOT, name, 'cgroup.procs')))

@@ -40,4 +40,5 @@ export interface BridgeConfig {
   jail: string
   /** What to write to the freezer's descriptor. */
   freezer: { freeze: string; thaw: string }
+  freezesWhenIdle: boolean
 }

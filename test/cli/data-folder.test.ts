@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process'
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { parseEnv } from 'node:util'
 import { DataFolder } from '../../src/cli/data-folder.ts'
 import { generateApiKey } from '../../src/control/api-keys.ts'
 import { berth, expectMistake } from '../support/cli.ts'
@@ -105,6 +106,6 @@ describe('the env file', () => {
     ['http://[::1]:7480', 'localhost:7480'],
   ])('for a server at %s names the domain %s', async (url, domain) => {
     await data.writeEnv(new URL(url), apiKey)
-    expect(readFileSync(data.envFile, 'utf8')).toContain(`_URL=${url}\nexport E2B_DOMAIN=${domain}\n`)
+    expect(parseEnv(readFileSync(data.envFile, 'utf8'))).toMatchObject({ E2B_API_URL: url, E2B_DOMAIN: domain })
   })
 })

@@ -20,6 +20,8 @@ const SUITES = {
   probe: `${TEST} ./test/firecracker/probe.firecracker.ts`,
   crossing: `${TEST} ./test/firecracker/crossing.firecracker.ts`,
   templates: `${TEST} ./test/firecracker/templates.firecracker.ts`,
+  // The last test builds a template, which takes ten minutes under emulation.
+  pool: `${TEST} ./test/lifecycle/pool.test.ts -t '^(?!.*start command)'`,
   protocol: `${TEST} ./test/protocol/{sudo,terminals,watches,commands,files}.test.ts`,
   limits: `${TEST} ./test/containment/resource-limits.test.ts`,
   // Emulated gVisor is too slow at starting processes for the shell's bomb, which `npm test` runs.

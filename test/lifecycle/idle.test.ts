@@ -1,4 +1,5 @@
 import { afterAll, expect, test } from 'bun:test'
+import { mayStayFrozen } from '../../src/linux/cgroup.ts'
 import { sh } from '../support/envd.ts'
 import { isFrozen, soleGuest } from '../support/machine-state.ts'
 import { Server } from '../support/server.ts'
@@ -14,7 +15,7 @@ test('a sandbox with nothing to do is frozen until it is next used, and one with
   const idle = await Promise.all(Array.from({ length: 3 }, () => server.create()))
   for (const sandbox of idle) {
     const guest = await soleGuest(server, sandbox)
-    await until(() => isFrozen(guest))
+    await until(() => isFrozen(guest) === mayStayFrozen())
   }
   for (const sandbox of [sleeping, watched]) expect(isFrozen(await soleGuest(server, sandbox))).toBe(false)
 

@@ -2,6 +2,7 @@ import { afterAll, expect, test } from 'bun:test'
 import { existsSync, readdirSync, readFileSync, realpathSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { Sandbox, Template, waitForFile } from 'e2b'
+import { mayStayFrozen } from '../../src/linux/cgroup.ts'
 import { sh } from '../support/envd.ts'
 import { isAlive, isFrozen, pathsIn, soleGuest } from '../support/machine-state.ts'
 import { type GuestNote, Server } from '../support/server.ts'
@@ -86,7 +87,7 @@ test("a template's start command waits frozen, and runs on for its sandbox", asy
   const create = () => server.api('POST', '/sandboxes', { templateID: 'counting' })
   await create()
   const waiting = await pooled(2)
-  await until(() => waiting.every(isFrozen))
+  await until(() => waiting.every((guest) => isFrozen(guest) === mayStayFrozen()))
   const { sandboxID: sandboxId } = (await create()).body
   expect(waiting.map(runtimeOf)).toContain(runtimeOf(await soleGuest(server, { sandboxId })))
   const sandbox = await Sandbox.connect(sandboxId, server.client)

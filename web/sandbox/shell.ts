@@ -6,6 +6,7 @@ import { hasCode, messageOf } from '../../src/common/errors.ts'
 import { requireRunning } from './guest.ts'
 import { terminalLook } from './terminal-look.ts'
 
+const UNSENT_AT_MOST = 10_000
 const HYPERLINK = 8
 
 export type ShellStatus =
@@ -24,6 +25,7 @@ export class Shell {
   readonly #fit = new FitAddon()
   readonly #element = document.createElement('div')
   #process: RemoteProcess | undefined
+  #unsent = 0
   #isUsed = false
   #isClosed = false
 
@@ -108,7 +110,10 @@ export class Shell {
 
   #send(bytes: Uint8Array<ArrayBuffer>): void {
     this.#isUsed = true
-    void this.#process?.write(bytes)
+    // The terminal answers a program's queries by itself, and one that never reads could ask without end.
+    if (!this.#process || this.#unsent >= UNSENT_AT_MOST) return
+    this.#unsent++
+    void this.#process.write(bytes).finally(() => this.#unsent--)
   }
 
   #become(status: ShellStatus): void {

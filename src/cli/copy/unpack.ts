@@ -96,8 +96,8 @@ async function writeNew(path: string, header: Header, bytes: AsyncIterable<Buffe
   setAttributes(path, header)
 }
 
-/** Set-uid and its like are dropped: the file now belongs to whoever ran the copy, who may be root. */
+/** Set-uid and its like are dropped, as is write access for others: the file now belongs to whoever ran the copy, who may be root. */
 function setAttributes(path: string, { mode, mtime }: Header): void {
-  fs.chmodSync(path, mode & 0o777)
+  fs.chmodSync(path, mode & 0o775)
   fs.utimesSync(path, new Date(), mtime)
 }

@@ -6,7 +6,7 @@ import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { SocketFolder } from '../../channels/socket-folder.ts'
 import { SocketLink } from '../../channels/socket-link.ts'
-import type { Cgroup } from '../../linux/cgroup.ts'
+import { type Cgroup, mayStayFrozen } from '../../linux/cgroup.ts'
 import { identifyStarted, type ProcessIdentity } from '../../linux/process-identity.ts'
 import { peerCredentials } from '../../linux/unix-sockets.ts'
 import { BRIDGE_SOCKET, type BridgeConfig } from '../../wire/bridge-calls.ts'
@@ -30,7 +30,8 @@ export async function startBridge(
   mkdirSync(jail, { mode: 0o700 })
   const { path, ...freezer } = cgroup.freezer
   const freezerFd = openSync(path, 'w')
-  const command = [program.bun, ...BUN_FLAGS, program.script, JSON.stringify({ jail, freezer } satisfies BridgeConfig)]
+  const config: BridgeConfig = { jail, freezer, freezesWhenIdle: mayStayFrozen() }
+  const command = [program.bun, ...BUN_FLAGS, program.script, JSON.stringify(config)]
   const [first = '', ...rest] = [
     ...cgroup.entry,
     'nsenter',

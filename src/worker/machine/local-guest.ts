@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { type Cancel, every, within } from '../../common/clock.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../common/limits.ts'
-import type { Cgroup } from '../../linux/cgroup.ts'
+import { type Cgroup, mayStayFrozen } from '../../linux/cgroup.ts'
 import { systemClock } from '../../linux/clock.ts'
 import { processChange } from '../../linux/process-identity.ts'
 import type { PeerCredentials } from '../../linux/unix-sockets.ts'
@@ -109,7 +109,7 @@ export class LocalGuest implements Guest {
     this.#warmLink = link
     this.isWarm = true
     // It costs no CPU then, and a template's own processes do not run on for nobody.
-    this.freeze()
+    if (mayStayFrozen()) this.freeze()
     this.#cgroups.setYielding(false)
     return this.cgroup.memory().held + this.#cgroups.bridge.memory().held
   }
