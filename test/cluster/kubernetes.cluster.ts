@@ -73,8 +73,11 @@ test('an installed chart runs commands, serves a port, pauses, resumes and moves
 
 test("a sandbox's cgroups lie under its container's", async () => {
   const { worker } = await server.execution(await server.create())
-  const [{ container }, folders] = await Promise.all([release.pod(worker), guestCgroups()])
-  expect([...new Set(folders.map((folder) => folder.includes(container)))]).toEqual([true])
+  const [{ container }, ...pods] = await Promise.all([worker, FIRST, SECOND].map((name) => release.pod(name)))
+  const folders = await guestCgroups()
+  expect(folders.some((folder) => folder.includes(container))).toBe(true)
+  // The other worker has guests too, in its pool.
+  expect(folders.filter((folder) => !pods.some(({ container }) => folder.includes(container)))).toEqual([])
 })
 
 test('replicas are restricted pods that can only review tokens, and workers can do nothing in Kubernetes', async () => {
