@@ -58,7 +58,7 @@ async function bareRunsc(server: Server) {
       const flags = [`--root=${folder}/state`, '--directfs=false', 'run', `--bundle=${folder}`]
       return [...APART, join(site.build, 'runsc'), ...flags, `berth-bare-${folder.slice(-6)}`]
     })
-    return elapsed(() => Promise.all(commands.map(async (line) => assert.deepEqual(await run(line), ['hello']))))
+    return await elapsed(() => Promise.all(commands.map(async (line) => assert.deepEqual(await run(line), ['hello']))))
   }
 }
 

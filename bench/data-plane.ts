@@ -80,8 +80,8 @@ export async function* fileRows(endpoints: Endpoint[]): AsyncGenerator<Row> {
 export async function* processRows(endpoints: Endpoint[]): AsyncGenerator<Row> {
   const command = async (endpoint: Endpoint) => {
     const echo = async () => assert.equal(await endpoint.run('echo hello'), 'hello\n')
-    const whole = median(await repeat(COMMANDS, () => elapsed(echo)))
-    const direct = Number(await endpoint.run(DIRECT))
+    const whole = median(await repeat(COMMANDS, () => endpoint.patiently(() => elapsed(echo))))
+    const direct = Number(await endpoint.patiently(() => endpoint.run(DIRECT)))
     return { whole, direct, overhead: whole - direct }
   }
   yield* inTurns(endpoints, command, {
@@ -93,7 +93,8 @@ export async function* processRows(endpoints: Endpoint[]): AsyncGenerator<Row> {
   await using folder = await mkdtempDisposable(join(tmpdir(), 'berth-bench-'))
   const request = join(folder.path, 'request')
   await writeFile(request, startRequest('cat printed'))
-  for (const endpoint of endpoints) await endpoint.run(`head -c ${LARGE_MIB}M /dev/urandom >printed`)
+  for (const endpoint of endpoints)
+    await endpoint.patiently(() => endpoint.run(`head -c ${LARGE_MIB}M /dev/urandom >printed`))
   const print = async (endpoint: Endpoint) => {
     const headers = { ...endpoint.headers(), 'content-type': 'application/connect+json' }
     const url = `${endpoint.url}/process.Process/Start`
@@ -101,8 +102,12 @@ export async function* processRows(endpoints: Endpoint[]): AsyncGenerator<Row> {
     assert.ok(received > (LARGE_MIB * MiB * 4) / 3)
     return { rate: LARGE_MIB / seconds }
   }
-  yield* inTurns(endpoints, print, { rate: [`a command printing ${LARGE_MIB} MiB`, 'MiB/s'] })
-  yield* inTurns(endpoints, keystrokes, { echo: ["a keystroke's echo", 'ms'] })
+  yield* inTurns(endpoints, (endpoint) => endpoint.patiently(() => print(endpoint)), {
+    rate: [`a command printing ${LARGE_MIB} MiB`, 'MiB/s'],
+  })
+  yield* inTurns(endpoints, (endpoint) => endpoint.patiently(() => keystrokes(endpoint)), {
+    echo: ["a keystroke's echo", 'ms'],
+  })
 }
 
 async function keystrokes(endpoint: Endpoint) {

@@ -2,6 +2,8 @@ import assert from 'node:assert/strict'
 import { encodeEnvelope } from '@connectrpc/connect/protocol'
 import type { Sandbox } from 'e2b'
 
+const BERTH = 'Berth'
+
 /** One sandbox behind E2B's data plane protocol: Berth's, or a peer's. */
 export class Endpoint {
   constructor(
@@ -14,7 +16,7 @@ export class Endpoint {
   static of(sandbox: Sandbox, url: string): Endpoint {
     const { sandboxId, envdAccessToken = '', trafficAccessToken = '' } = sandbox as never
     const tokens = { 'x-access-token': envdAccessToken, 'e2b-traffic-access-token': trafficAccessToken }
-    return new Endpoint('Berth', url, sandboxId, tokens)
+    return new Endpoint(BERTH, url, sandboxId, tokens)
   }
 
   /** The URL's path is the sandbox's ID, which also names the peer in the table. */
@@ -22,6 +24,11 @@ export class Endpoint {
     const { origin, pathname } = new URL(text)
     assert.match(pathname, /^\/\w+$/, "a peer's URL ends with the ID of its sandbox")
     return new Endpoint(pathname.slice(1), origin, pathname.slice(1))
+  }
+
+  /** E2B's proxies now and then cut a stream as it starts. A peer gets further tries, and Berth does not. */
+  async patiently<T>(work: () => Promise<T>, tries = this.name === BERTH ? 1 : 5): Promise<T> {
+    return tries > 1 ? work().catch(() => this.patiently(work, tries - 1)) : work()
   }
 
   headers(port = 49_983): Record<string, string> {

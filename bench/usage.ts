@@ -1,14 +1,16 @@
-import { readdirSync, readFileSync } from 'node:fs'
+import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { MiB } from '../src/common/limits.ts'
 import { cgroupOf } from '../test/support/machine-state.ts'
-import { type GuestNote, readIfPresent, type Server } from '../test/support/server.ts'
+import type { GuestNote, Server } from '../test/support/server.ts'
 
 export const sum = (numbers: number[]) => numbers.reduce((total, each) => total + each, 0)
 
-const threadsOf = (pid: number) => readdirSync(`/proc/${pid}/task`).map((thread) => `/proc/${pid}/task/${thread}`)
-const processMs = (pid: number) =>
-  sum(threadsOf(pid).map((thread) => Number(readIfPresent(`${thread}/schedstat`).split(' ')[0]))) / 1e6
+const TICK_MS = 10
+function processMs(pid: number): number {
+  const [, afterName] = readFileSync(`/proc/${pid}/stat`, 'latin1').split(') ')
+  return sum(afterName.split(' ').slice(11, 13).map(Number)) * TICK_MS
+}
 
 /** Returns how to read the CPU time, in milliseconds, of Berth's own processes and of its present sandboxes. */
 export function cpuMeter(server: Server): () => number {
