@@ -16,9 +16,12 @@ export function needs(...anyOf: KeyScope[]): MiddlewareHandler<ApiEnv> {
   return guard
 }
 
+export const READER_SCOPES = ['read', 'sandboxes'] as const
+export const OWNER_SCOPES = ['sandboxes'] as const
+
 export const anyKey = needs(...keyScopes)
-export const readers = needs('read', 'sandboxes')
-export const owners = needs('sandboxes')
+export const readers = needs(...READER_SCOPES)
+export const owners = needs(...OWNER_SCOPES)
 
 /** The last middleware before the routes. One that has forgotten to name a scope serves nobody. */
 export const denyByDefault: MiddlewareHandler<ApiEnv> = (c, next) => {

@@ -1,6 +1,7 @@
 import { z } from 'zod'
 import { type KeyScope, keyScopes } from '../../control/api-keys.ts'
 import { Page } from '../e2b/fields.ts'
+import { OWNER_SCOPES as owners, READER_SCOPES as readers } from '../permissions.ts'
 import * as shapes from './shapes.ts'
 
 const PREFIX = '/berth/v1'
@@ -18,8 +19,6 @@ interface Route {
   upgrade?: 'tcp' | 'websocket'
 }
 
-const readers = ['read', 'sandboxes'] as const
-const owners = ['sandboxes'] as const
 const operators = ['operator'] as const
 const scrapers = ['metrics', 'operator'] as const
 
