@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net'
 import { descriptorOf, widenSocket } from '../linux/unix-sockets.ts'
 import { batched } from '../wire/batch.ts'
+import { adopt, hold, LARGE, release } from '../wire/buffers.ts'
 import { encodeFrame, type Frame, FrameParser, FrameType, tagOf, typeOf } from '../wire/frame.ts'
 import type { Link } from '../wire/link.ts'
-import { countTraffic } from '../wire/spent-buffers.ts'
 
 const LATER_MS = 5
 const PING_ANSWER = 1
@@ -49,6 +49,7 @@ export class SocketLink implements Link {
 
   send(frame: Frame): void {
     if (this.#closed) return
+    hold(frame)
     this.#pending.push(frame)
     if (this.#flushing) return
     this.#flushing = true
@@ -57,6 +58,7 @@ export class SocketLink implements Link {
 
   sendLater(frame: Frame): void {
     if (this.#closed) return
+    hold(frame)
     this.#pending.push(frame)
     this.#later ??= setTimeout(() => {
       this.#later = undefined
@@ -99,20 +101,20 @@ export class SocketLink implements Link {
 
   #read(chunk: Buffer): void {
     this.#heard = true
-    countTraffic(chunk.length)
+    adopt(chunk)
     try {
       const bytes = this.filter ? this.filter(chunk) : chunk
-      if (bytes) this.#parser.push(bytes)
+      if (bytes) this.#parser.push(bytes, { isBorrowed: bytes !== chunk })
     } catch (error) {
       this.close(error as Error)
     }
+    release(chunk)
   }
 
   readonly #flush = (): void => {
     this.#flushing = false
     for (const bytes of batched(this.#pending.splice(0))) {
-      this.socket.write(bytes)
-      countTraffic(bytes.length)
+      this.socket.write(bytes, bytes.length < LARGE ? undefined : () => release(bytes))
     }
   }
 }

@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { type BerthError, errorCodes, retryHeaders, toBerthError } from '../common/errors.ts'
 import type { Log } from '../common/log.ts'
+import { LARGE, release } from '../wire/buffers.ts'
 import { noteOn } from './request-log.ts'
 
 export function sendJson(response: ServerResponse, status: number, body: unknown): void {
@@ -33,9 +34,9 @@ export function reported(error: unknown, request: IncomingMessage, log: Log): Be
 export const isGone = (response: ServerResponse & { stream?: { destroyed: boolean } }) =>
   (response.stream ?? response).destroyed
 
-/** Writes, and waits if the client is behind. Never fails: the response's `close` tells of a lost client. */
+/** Writes and releases, and waits if the client is behind. Never fails: the response's `close` tells of a lost client. */
 export function write(response: ServerResponse, bytes: Uint8Array): Promise<void> | undefined {
-  if (response.write(bytes) || isGone(response)) return undefined
+  if (response.write(bytes, bytes.length < LARGE ? undefined : () => release(bytes)) || isGone(response)) return undefined
   return new Promise((resolve) => {
     const done = () => {
       response.off('drain', done).off('close', done)

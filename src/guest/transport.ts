@@ -1,9 +1,9 @@
 import { limits } from '../common/limits.ts'
 import { readSome, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { batched } from '../wire/batch.ts'
+import { hold, release } from '../wire/buffers.ts'
 import { encodeFrame, type Frame, FrameParser, FrameType, typeOf } from '../wire/frame.ts'
 import type { FrameSink } from '../wire/link.ts'
-import { countTraffic } from '../wire/spent-buffers.ts'
 import { syncAnswer } from '../wire/sync.ts'
 import { whileReadable } from './loop.ts'
 import { Writer } from './writer.ts'
@@ -29,8 +29,8 @@ export class Transport implements FrameSink {
   }
 
   send(frame: Frame): void {
+    hold(frame)
     this.#pending.push(frame)
-    countTraffic(frame.length)
   }
 
   /** Whether an operation has come since the last report of idleness. */
@@ -44,7 +44,7 @@ export class Transport implements FrameSink {
   }
 
   flush(): void {
-    for (const bytes of batched(this.#pending.splice(0))) this.#connection?.writer.write(bytes)
+    for (const bytes of batched(this.#pending.splice(0))) this.#connection?.writer.write(bytes, () => release(bytes))
   }
 
   #read(fd: number): void {
@@ -63,7 +63,6 @@ export class Transport implements FrameSink {
   }
 
   #receive(frame: Frame): void {
-    countTraffic(frame.length)
     if (typeOf(frame) === FrameType.open) this.#opens++
     if (typeOf(frame) !== FrameType.sync) this.onFrame(frame)
     else {

@@ -1,14 +1,12 @@
-import { KiB } from '../common/limits.ts'
+import { LARGE } from './buffers.ts'
 import type { Frame } from './frame.ts'
-
-const WORTH_ITS_OWN_WRITE = 32 * KiB
 
 /** Joins runs of small frames, so that they share a system call. */
 export function* batched(frames: Frame[]): Generator<Buffer> {
   let small: Frame[] = []
   const joined = () => (small.length === 1 ? (small[0] as Frame) : Buffer.concat(small))
   for (const frame of frames) {
-    if (frame.length < WORTH_ITS_OWN_WRITE) small.push(frame)
+    if (frame.length < LARGE) small.push(frame)
     else {
       if (small.length > 0) yield joined()
       small = []

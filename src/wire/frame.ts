@@ -1,6 +1,7 @@
 import { BerthError } from '../common/errors.ts'
 import { limits } from '../common/limits.ts'
 import { parseJson } from '../common/parse.ts'
+import { adopt, allocate, LARGE, release } from './buffers.ts'
 
 /**
  * One frame, whole, as it travels (little-endian):
@@ -9,6 +10,8 @@ import { parseJson } from '../common/parse.ts'
  *
  * No frame starts or ends with a zero byte. So a run of zeros spoils a half-received frame and is then skipped,
  * which lets a new sender take over a connection that was cut at any byte.
+ *
+ * A large `data` frame is only lent to whoever is handed it, who must `hold` it to use it later.
  */
 export type Frame = Buffer
 
@@ -72,16 +75,21 @@ export function encodeFrame(type: FrameType, channel: number, fields: Fields = {
   const size = typeof payload === 'string' ? Buffer.byteLength(payload) : payload.length
   const length = size + capability.length
   if (length > limits.framePayload) throw new BerthError('too_large', `a message of ${length} bytes is over the limit`)
-  const frame = Buffer.allocUnsafe(HEADER_BYTES + length + 1)
-  frame[0] = type
-  frame[1] = tag
-  frame.writeUInt16LE(capability.length, 2)
-  frame.writeUInt32LE(length, 4)
-  frame.writeUInt32LE(channel, 8)
-  frame.writeDoubleLE(offset, 12)
+  const frame = allocate(HEADER_BYTES + length + 1)
   if (typeof payload === 'string') frame.write(payload, HEADER_BYTES)
   else frame.set(payload, HEADER_BYTES)
   if (capability) frame.write(capability, HEADER_BYTES + size, 'latin1')
+  return sealed(frame, type, tag, offset, channel, capability.length)
+}
+
+/** Makes a frame of bytes whose payload is already in place. */
+export function sealed(frame: Buffer, type: FrameType, tag: number, offset: number, channel = 0, capability = 0): Frame {
+  frame[0] = type
+  frame[1] = tag
+  frame.writeUInt16LE(capability, 2)
+  frame.writeUInt32LE(frame.length - HEADER_BYTES - 1, 4)
+  frame.writeUInt32LE(channel, 8)
+  frame.writeDoubleLE(offset, 12)
   frame[frame.length - 1] = SEAL
   return frame
 }
@@ -103,6 +111,8 @@ function frameSize(bytes: Buffer, at: number): number {
   if (length > limits.framePayload) throw malformed(`a payload of ${length} bytes is over the limit`)
   return HEADER_BYTES + length + 1
 }
+
+const isLent = (frame: Frame) => frame.length >= LARGE && typeOf(frame) === FrameType.data
 
 /** Cuts a byte stream into frames. They may share memory with the chunks pushed, unless those are only borrowed. */
 export class FrameParser {
@@ -127,12 +137,13 @@ export class FrameParser {
       } else {
         const size = chunk.length - at < HEADER_BYTES ? HEADER_BYTES : frameSize(chunk, at)
         if (at + size > chunk.length) {
-          this.#partial = Buffer.allocUnsafe(size)
+          this.#partial = allocate(size)
           this.#filled = 0
         } else {
           at += size
           const frame = chunk.subarray(at - size, at)
-          this.#emit(isBorrowed ? Buffer.from(frame) : frame)
+          if (isBorrowed || (chunk.length >= LARGE && !isLent(frame))) this.#emitOwn(adopt(Buffer.from(frame)))
+          else this.#emit(frame)
         }
       }
     }
@@ -143,13 +154,18 @@ export class FrameParser {
     this.#filled += copied
     if (this.#filled < partial.length) return copied
     if (partial.length === HEADER_BYTES) {
-      this.#partial = Buffer.allocUnsafe(frameSize(partial, 0))
+      this.#partial = allocate(frameSize(partial, 0))
       this.#partial.set(partial)
     } else {
       this.#partial = undefined
-      this.#emit(partial)
+      this.#emitOwn(partial)
     }
     return copied
+  }
+
+  #emitOwn(frame: Frame): void {
+    this.#emit(frame)
+    if (isLent(frame)) release(frame)
   }
 
   #emit(frame: Frame): void {

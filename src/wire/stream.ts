@@ -1,6 +1,7 @@
 import { BerthError, reviveGuestError } from '../common/errors.ts'
 import { limits } from '../common/limits.ts'
 import { parseJson } from '../common/parse.ts'
+import { allocate, countGarbage, hold, LARGE, release } from './buffers.ts'
 import {
   encodeFrame,
   type Frame,
@@ -9,6 +10,7 @@ import {
   offsetOf,
   onChannel,
   payloadOf,
+  sealed,
   tagOf,
   typeOf,
 } from './frame.ts'
@@ -85,6 +87,20 @@ export class Stream {
     for (let at = 0; at < bytes.length; at += limits.recordPayload) {
       this.#enqueue(kind, bytes.subarray(at, at + limits.recordPayload))
     }
+    countGarbage(bytes.length)
+  }
+
+  /** Like `write`, with no copy: `read` fills in a record, and its count is passed on. None is sent unless it is positive. */
+  writeFrom(kind: Kind, atMost: number, read: (into: Buffer) => number): number {
+    const room = allocate(HEADER_BYTES + Math.min(atMost, limits.recordPayload) + 1)
+    const length = read(room.subarray(HEADER_BYTES, -1))
+    if (length >= LARGE && length * 2 > room.length) {
+      this.#queue(sealed(room.subarray(0, HEADER_BYTES + length + 1), FrameType.data, kind, this.#sent))
+    } else {
+      if (length > 0) this.#enqueue(kind, room.subarray(HEADER_BYTES, HEADER_BYTES + length))
+      release(room)
+    }
+    return length
   }
 
   send(message: unknown): void {
@@ -107,7 +123,7 @@ export class Stream {
     await this.#writable.promise
   }
 
-  /** The next record, for one reader at a time. A `failure` record is thrown. */
+  /** The next record, for one reader at a time, who may `release` its payload. A `failure` record is thrown. */
   async next(): Promise<StreamRecord> {
     let record = this.#inbox.shift()
     if (record) this.#consume(record)
@@ -150,8 +166,9 @@ export class Stream {
     if (offset <= this.#acknowledged) return
     this.#acknowledged = offset
     const kept = this.#unacknowledged.findIndex((frame) => endOf(frame) > offset)
-    const dropped = this.#unacknowledged.splice(0, kept < 0 ? Infinity : kept).length
-    this.#transmitted = Math.max(0, this.#transmitted - dropped)
+    const dropped = this.#unacknowledged.splice(0, kept < 0 ? Infinity : kept)
+    for (const frame of dropped) release(frame)
+    this.#transmitted = Math.max(0, this.#transmitted - dropped.length)
     this.#transmit()
     if (this.backlog < 0) {
       this.#writable?.resolve()
@@ -183,8 +200,11 @@ export class Stream {
   }
 
   #enqueue(kind: Kind, payload: Uint8Array | string): void {
+    this.#queue(encodeFrame(FrameType.data, 0, { tag: kind, offset: this.#sent, payload }))
+  }
+
+  #queue(frame: Frame): void {
     if (this.#aborted) return
-    const frame = encodeFrame(FrameType.data, 0, { tag: kind, offset: this.#sent, payload })
     this.#sent = endOf(frame)
     this.#unacknowledged.push(frame)
     this.#transmit()
@@ -204,14 +224,13 @@ export class Stream {
     const record = { kind: tagOf(frame) as Kind, payload: payloadOf(frame) }
     const reader = this.#readable
     this.#readable = undefined
+    // A small record must not keep a whole socket read alive while it waits.
+    if (!reader && frame.length * 8 < frame.buffer.byteLength) record.payload = Buffer.from(record.payload)
+    else hold(frame)
     if (reader) {
       this.#consume(record)
       reader.resolve(record)
-      return
-    }
-    // A small record must not keep a whole socket read alive while it waits.
-    if (frame.length * 8 < frame.buffer.byteLength) record.payload = Buffer.from(record.payload)
-    this.#inbox.push(record)
+    } else this.#inbox.push(record)
   }
 
   #consume(record: StreamRecord): void {

@@ -4,7 +4,6 @@ import { O_CLOEXEC } from '../../linux/libc.ts'
 import type { FileHead } from '../../wire/guest-messages.ts'
 import type { Arguments } from '../../wire/operations.ts'
 import { Kind, type Stream } from '../../wire/stream.ts'
-import { scratch } from '../scratch.ts'
 import { isKernelFile } from './entries.ts'
 import { pathOf } from './tree.ts'
 
@@ -16,9 +15,8 @@ export async function sendBytes(stream: Stream, fd: number, start: number, end: 
   let at = start
   while (at < end) {
     if (at > start) await stream.writable()
-    const length = readSync(fd, scratch, 0, Math.min(scratch.length, end - at), at)
+    const length = stream.writeFrom(Kind.bytes, end - at, (into) => readSync(fd, into, 0, into.length, at))
     if (length === 0) break
-    stream.write(Kind.bytes, scratch.subarray(0, length))
     at += length
   }
   return at

@@ -3,6 +3,7 @@ import { dirname } from 'node:path'
 import { BerthError, hasCode } from '../../common/errors.ts'
 import { readAttributes, removeAttribute, setAttribute } from '../../linux/file-attributes.ts'
 import { O_CLOEXEC } from '../../linux/libc.ts'
+import { release } from '../../wire/buffers.ts'
 import type { WrittenFile } from '../../wire/guest-messages.ts'
 import type { Arguments } from '../../wire/operations.ts'
 import { jsonIn, Kind, type Stream } from '../../wire/stream.ts'
@@ -125,6 +126,7 @@ export async function writeFiles(args: Arguments['writeFiles'], stream: Stream):
     try {
       for (record = await stream.next(); record.kind === Kind.bytes; record = await stream.next()) {
         upload.append(record.payload)
+        release(record.payload)
       }
       await upload.commit()
     } finally {

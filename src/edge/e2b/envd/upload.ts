@@ -5,6 +5,7 @@ import { Busboy, type BusboyHeaders } from '@fastify/busboy'
 import { BerthError, messageOf } from '../../../common/errors.ts'
 import { KiB, limits } from '../../../common/limits.ts'
 import type { Operation } from '../../../routing/operation.ts'
+import { discard } from '../../../wire/buffers.ts'
 import { WrittenFile } from '../../../wire/guest-messages.ts'
 import { Kind } from '../../../wire/stream.ts'
 import { sendJson } from '../../responses.ts'
@@ -40,13 +41,15 @@ function bodyOf({ request, response }: Exchange): Readable {
   return request.on('error', (error) => gunzip.destroy(error)).pipe(gunzip)
 }
 
-async function sendFile(operation: Operation, path: string | undefined, content: Readable): Promise<void> {
+/** `spent` gets each chunk once it has been copied. */
+async function sendFile(operation: Operation, path: string | undefined, content: Readable, spent?: typeof discard): Promise<void> {
   if (!path || path.includes('\0'))
     throw new BerthError('invalid_argument', 'an upload needs a valid path or file name')
   await operation.writable()
   operation.send({ path } satisfies WrittenFile)
   for await (const bytes of content.iterator({ destroyOnReturn: false })) {
     operation.write(Kind.bytes, bytes)
+    spent?.(bytes)
     await operation.writable()
   }
 }
@@ -88,7 +91,7 @@ export async function upload(exchange: Exchange, { path, user }: { path?: string
   const operation = exchange.open('writeFiles', { user, metadata })
   const send = async () => {
     try {
-      await (isMultipart ? sendParts(operation, path, exchange) : sendFile(operation, path, bodyOf(exchange)))
+      await (isMultipart ? sendParts(operation, path, exchange) : sendFile(operation, path, bodyOf(exchange), discard))
       operation.end()
     } catch (error) {
       throw error instanceof BerthError
