@@ -6,6 +6,7 @@ import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { BerthError, messageOf } from '../common/errors.ts'
 import { SECOND } from '../common/limits.ts'
+import { RARER_COLLECTIONS } from '../wire/buffers.ts'
 import { BUN_FLAGS } from '../wire/guest-layout.ts'
 
 // A child gets its settings as one argument, and as lines on stdin those that are secret, large or can change.
@@ -106,7 +107,7 @@ export class Child<Ready> {
     const child = spawn(command, args, {
       stdio: ['pipe', 'pipe', 'inherit'],
       detached: true,
-      env: Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))),
+      env: { ...Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))), ...RARER_COLLECTIONS },
       cwd: '/',
     })
     child.stdin.on('error', () => {}).write(`${JSON.stringify(this.spec.secrets)}\n`)

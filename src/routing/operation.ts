@@ -6,11 +6,12 @@ import type { Caller } from '../control/authority.ts'
 import type { EdgeIdentity, ExecutionIdentity, SandboxId } from '../identity/execution.ts'
 import type { Scope } from '../identity/scope.ts'
 import { isSameExecution, type Refusal } from '../identity/verdict.ts'
+import { countGarbage } from '../wire/buffers.ts'
 import { encodeFrame, type Frame, FrameType, jsonOf, NOT_FORWARDED, tagOf, typeOf } from '../wire/frame.ts'
 import type { LinkPool } from '../wire/link-pool.ts'
 import { type CallerOperation, operations, type StreamName } from '../wire/operations.ts'
 import { refusalIn } from '../wire/refusal.ts'
-import { Stream } from '../wire/stream.ts'
+import { type Kind, Stream } from '../wire/stream.ts'
 import { requestIdField } from '../wire/tracing.ts'
 import type { RouteCache, Selection } from './route-cache.ts'
 import type { RoutingEvents } from './routing-events.ts'
@@ -76,6 +77,12 @@ export class Operation extends Stream {
   /** Whether it is waiting for an execution, as it does through a move or until a pause ends it. */
   get isStalled(): boolean {
     return !this.#path
+  }
+
+  /** What a caller writes came from its client, and is spent once it has been copied. */
+  override write(kind: Kind, ...parts: Uint8Array[]): void {
+    super.write(kind, ...parts)
+    for (const { length } of parts) countGarbage(length)
   }
 
   /** Lets the agent release the stream. Work that it started, such as a command, goes on. */

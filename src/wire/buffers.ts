@@ -10,6 +10,9 @@ const COLLECT_EVERY = 8 * MiB
 /** What waited for a slow reader has aged past the quick collection. */
 const FULL_EVERY = 8
 
+/** For a process that relays. Bun counts freed buffers towards its next collection too, and by default waits for 8 MiB. */
+export const RARER_COLLECTIONS = { BUN_JSC_largeHeapSize: String(32 * MiB) }
+
 const holders = new WeakMap<ArrayBufferLike, number>()
 let unfreed = 0
 let collections = 0

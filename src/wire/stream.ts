@@ -1,7 +1,7 @@
 import { BerthError, reviveGuestError } from '../common/errors.ts'
 import { limits } from '../common/limits.ts'
 import { parseJson } from '../common/parse.ts'
-import { allocate, countGarbage, hold, LARGE, release } from './buffers.ts'
+import { allocate, hold, LARGE, release } from './buffers.ts'
 import {
   encodeFrame,
   type Frame,
@@ -83,11 +83,20 @@ export class Stream {
   }
 
   /** Queues bytes whatever the credit. A writer that can wait calls `writable` in between. */
-  write(kind: Kind, bytes: Uint8Array): void {
-    for (let at = 0; at < bytes.length; at += limits.recordPayload) {
-      this.#enqueue(kind, bytes.subarray(at, at + limits.recordPayload))
+  write(kind: Kind, ...parts: Uint8Array[]): void {
+    let left = parts.reduce((sum, { length }) => sum + length, 0)
+    for (let [index, from] = [0, 0]; left > 0; left -= limits.recordPayload) {
+      const frame = allocate(HEADER_BYTES + Math.min(left, limits.recordPayload) + 1)
+      for (let at = HEADER_BYTES; at < frame.length - 1; ) {
+        const part = parts[index] as Uint8Array
+        const piece = part.subarray(from, from + frame.length - 1 - at)
+        frame.set(piece, at)
+        at += piece.length
+        from += piece.length
+        if (from === part.length) [index, from] = [index + 1, 0]
+      }
+      this.#queue(sealed(frame, FrameType.data, kind, this.#sent))
     }
-    countGarbage(bytes.length)
   }
 
   /** Like `write`, with no copy: `read` fills in a record, and its count is passed on. None is sent unless it is positive. */
@@ -97,7 +106,7 @@ export class Stream {
     if (length >= LARGE && length * 2 > room.length) {
       this.#queue(sealed(room.subarray(0, HEADER_BYTES + length + 1), FrameType.data, kind, this.#sent))
     } else {
-      if (length > 0) this.#enqueue(kind, room.subarray(HEADER_BYTES, HEADER_BYTES + length))
+      if (length > 0) this.write(kind, room.subarray(HEADER_BYTES, HEADER_BYTES + length))
       release(room)
     }
     return length
@@ -199,7 +208,7 @@ export class Stream {
     else this.#onAbort = cleanUp
   }
 
-  #enqueue(kind: Kind, payload: Uint8Array | string): void {
+  #enqueue(kind: Kind, payload: string): void {
     this.#queue(encodeFrame(FrameType.data, 0, { tag: kind, offset: this.#sent, payload }))
   }
 

@@ -1,6 +1,7 @@
 import type { Cancel, Clock } from '../../common/clock.ts'
 import { BerthError } from '../../common/errors.ts'
 import { limits } from '../../common/limits.ts'
+import { adopt, release } from '../../wire/buffers.ts'
 import type { ProcessExit } from '../../wire/guest-messages.ts'
 import type { Kind, Stream, StreamRecord } from '../../wire/stream.ts'
 
@@ -67,13 +68,14 @@ export class Output {
     const last = this.#tail.at(-1)
     if (last?.kind === kind && last.payload.length + bytes.length < 4096)
       last.payload = Buffer.concat([last.payload, bytes])
-    else this.#tail.push({ kind, payload: Buffer.from(bytes) })
+    else this.#tail.push({ kind, payload: adopt(Buffer.from(bytes)) })
     this.#tailBytes += bytes.length
     for (let oldest = this.#tail[0]; oldest; oldest = this.#tail[0]) {
       if (this.#tailBytes - oldest.payload.length < limits.retainedOutput && this.#tail.length <= RETAINED_RECORDS)
         break
       this.#tailBytes -= oldest.payload.length
       this.#tail.shift()
+      release(oldest.payload)
     }
   }
 

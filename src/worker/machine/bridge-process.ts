@@ -10,6 +10,7 @@ import { type Cgroup, mayStayFrozen } from '../../linux/cgroup.ts'
 import { identifyStarted, type ProcessIdentity } from '../../linux/process-identity.ts'
 import { peerCredentials } from '../../linux/unix-sockets.ts'
 import { BRIDGE_SOCKET, type BridgeConfig } from '../../wire/bridge-calls.ts'
+import { RARER_COLLECTIONS } from '../../wire/buffers.ts'
 import { BUN_FLAGS } from '../../wire/guest-layout.ts'
 import type { SandboxCgroups } from './sandbox-cgroups.ts'
 import { type Processes, verifyPath } from './verification.ts'
@@ -43,7 +44,7 @@ export async function startBridge(
   ]
   const child = spawn(first, rest, {
     stdio: ['ignore', 'pipe', 'pipe', transportFd, freezerFd],
-    env: { PATH: process.env.PATH, BUN_RUNTIME_TRANSPILER_CACHE_PATH: '0' },
+    env: { PATH: process.env.PATH, BUN_RUNTIME_TRANSPILER_CACHE_PATH: '0', ...RARER_COLLECTIONS },
     cwd: '/',
     detached: true,
   })

@@ -1,5 +1,6 @@
 import { createReadStream } from 'node:fs'
 import { MiB } from '../../common/limits.ts'
+import { countGarbage } from '../../wire/buffers.ts'
 import { encodeFrame, FrameParser, FrameType, payloadOf, tagOf } from '../../wire/frame.ts'
 import type { Kind, Stream } from '../../wire/stream.ts'
 import { receiveExport } from './exported-file.ts'
@@ -19,6 +20,7 @@ export async function sendDisk(path: string, stream: Stream): Promise<void> {
   const parser = new FrameParser((frame) => stream.write(tagOf(frame) as Kind, payloadOf(frame)))
   for await (const bytes of createReadStream(path, { highWaterMark: MiB })) {
     parser.push(bytes)
+    countGarbage(bytes.length)
     await stream.writable()
   }
 }

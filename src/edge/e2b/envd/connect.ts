@@ -5,6 +5,7 @@ import { BerthError, errorCodes, hasCode, retryHeaders, toBerthError } from '../
 import { limits, MiB, SECOND } from '../../../common/limits.ts'
 import { parse, parseJson } from '../../../common/parse.ts'
 import type { Operation } from '../../../routing/operation.ts'
+import { allocate } from '../../../wire/buffers.ts'
 import type { CallerOperation } from '../../../wire/operations.ts'
 import { readBody } from '../../request-body.ts'
 import { noteOn } from '../../request-log.ts'
@@ -88,15 +89,17 @@ export async function* messagesOf<T>(exchange: Exchange, schema: z.ZodType<T>): 
   }
 }
 
-function envelope(flags: number, json: string, encoding: 'utf8' | 'latin1' = 'utf8'): Buffer {
-  const bytes = Buffer.allocUnsafe(ENVELOPE_BYTES + Buffer.byteLength(json, encoding))
+function envelope(flags: number, json: string[], encoding: 'utf8' | 'latin1' = 'utf8'): Buffer {
+  const length = json.reduce((sum, part) => sum + Buffer.byteLength(part, encoding), 0)
+  const bytes = allocate(ENVELOPE_BYTES + length)
   bytes.writeUInt8(flags)
-  bytes.writeUInt32BE(bytes.write(json, ENVELOPE_BYTES, encoding), 1)
+  let at = bytes.writeUInt32BE(length, 1)
+  for (const part of json) at += bytes.write(part, at, encoding)
   return bytes
 }
 
 const endOfStream = (error?: BerthError) =>
-  envelope(END_OF_STREAM, JSON.stringify({ error: error && connectError(error) }))
+  envelope(END_OF_STREAM, [JSON.stringify({ error: error && connectError(error) })])
 
 /** Connect's clients take a 429 on a stream for a server that is out of reach, so that refusal goes in the stream. */
 function refuseStream(response: ServerResponse, error: BerthError): void {
@@ -111,11 +114,11 @@ export class Answer {
   constructor(private readonly exchange: Exchange) {}
 
   send(message: object): Promise<void> | undefined {
-    return this.#write(envelope(0, JSON.stringify(message)))
+    return this.#write(envelope(0, [JSON.stringify(message)]))
   }
 
-  /** For JSON that the caller has put together, all in ASCII. */
-  sendAscii(json: string): Promise<void> | undefined {
+  /** For JSON that the caller gives in parts, all in ASCII. */
+  sendAscii(...json: string[]): Promise<void> | undefined {
     return this.#write(envelope(0, json, 'latin1'))
   }
 

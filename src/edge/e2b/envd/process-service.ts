@@ -3,6 +3,7 @@ import { z } from 'zod'
 import { BerthError } from '../../../common/errors.ts'
 import { limits } from '../../../common/limits.ts'
 import type { Operation } from '../../../routing/operation.ts'
+import { countGarbage, release } from '../../../wire/buffers.ts'
 import { ProcessExit, ProcessInfo, ProcessStarted } from '../../../wire/guest-messages.ts'
 import { Kind, readToEnd } from '../../../wire/stream.ts'
 import { Variables, withoutNul } from '../requests.ts'
@@ -80,7 +81,10 @@ async function relayProcess(operation: Operation, answer: Answer): Promise<void>
   const exit = await readToEnd(operation, ({ kind, payload }) => {
     const name = outputNames[kind]
     if (!name) throw new BerthError('protocol', "the sandbox's agent sent a message amid a process's output")
-    return answer.sendAscii(`{"event":{"data":{"${name}":"${payload.toString('base64')}"}}}`)
+    const text = payload.toString('base64')
+    release(payload)
+    countGarbage(text.length)
+    return answer.sendAscii(`{"event":{"data":{"${name}":"`, text, '"}}}')
   })
   await answer.send({ event: { end: endEvent(checked(ProcessExit, exit)) } })
 }

@@ -14,6 +14,7 @@ import type { Exchange } from './exchange.ts'
 const METADATA_HEADER = 'x-metadata-'
 /** What Linux's bound on an attribute's name leaves after the prefix. */
 const LONGEST_KEY = 246
+const GATHERED_CHUNKS = 64
 
 function metadataOf({ request }: Exchange): Record<string, string> {
   const entries = Object.entries(request.headers).filter(([name]) => name.startsWith(METADATA_HEADER))
@@ -41,15 +42,29 @@ function bodyOf({ request, response }: Exchange): Readable {
   return request.on('error', (error) => gunzip.destroy(error)).pipe(gunzip)
 }
 
+/** Every hop pays for each record, and nothing of a file shows before its end. So chunks wait until they fill one. */
+async function* gathered(content: AsyncIterable<Buffer>): AsyncGenerator<Buffer[]> {
+  let [chunks, size]: [Buffer[], number] = [[], 0]
+  for await (const chunk of content) {
+    if (size > 0 && (size + chunk.length > limits.recordPayload || chunks.length === GATHERED_CHUNKS)) {
+      yield chunks
+      ;[chunks, size] = [[], 0]
+    }
+    chunks.push(chunk)
+    size += chunk.length
+  }
+  yield chunks
+}
+
 /** `spent` gets each chunk once it has been copied. */
 async function sendFile(operation: Operation, path: string | undefined, content: Readable, spent?: typeof discard): Promise<void> {
   if (!path || path.includes('\0'))
     throw new BerthError('invalid_argument', 'an upload needs a valid path or file name')
   await operation.writable()
   operation.send({ path } satisfies WrittenFile)
-  for await (const bytes of content.iterator({ destroyOnReturn: false })) {
-    operation.write(Kind.bytes, bytes)
-    spent?.(bytes)
+  for await (const chunks of gathered(content.iterator({ destroyOnReturn: false }))) {
+    operation.write(Kind.bytes, ...chunks)
+    if (spent) chunks.forEach(spent)
     await operation.writable()
   }
 }
