@@ -51,6 +51,8 @@ export class SocketLink implements Link {
     if (this.#closed) return
     hold(frame)
     this.#pending.push(frame)
+    // The next hop can start on it, and its bytes are still in the cache.
+    if (frame.length >= LARGE) return this.#flush()
     if (this.#flushing) return
     this.#flushing = true
     setImmediate(this.#flush)

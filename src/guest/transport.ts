@@ -1,7 +1,7 @@
 import { limits } from '../common/limits.ts'
 import { readSome, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { batched } from '../wire/batch.ts'
-import { hold, release } from '../wire/buffers.ts'
+import { hold, LARGE, release } from '../wire/buffers.ts'
 import { encodeFrame, type Frame, FrameParser, FrameType, typeOf } from '../wire/frame.ts'
 import type { FrameSink } from '../wire/link.ts'
 import { syncAnswer } from '../wire/sync.ts'
@@ -31,6 +31,7 @@ export class Transport implements FrameSink {
   send(frame: Frame): void {
     hold(frame)
     this.#pending.push(frame)
+    if (frame.length >= LARGE) this.flush()
   }
 
   /** Whether an operation has come since the last report of idleness. */
