@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { chownSync, writeSync } from 'node:fs'
 import { createServer, Socket } from 'node:net'
@@ -114,7 +113,7 @@ export async function runBridge(config: BridgeConfig): Promise<void> {
 
 /** Agrees on a frame boundary with the agent, which also voids every channel of the last manager. */
 function synchronize(guest: SocketLink): Promise<void> {
-  const nonce = randomBytes(16)
+  const nonce = crypto.getRandomValues(Buffer.alloc(16))
   const scanner = new SyncScanner(nonce)
   return new Promise((resolve) => {
     guest.restartParser()

@@ -1,5 +1,4 @@
 import { dlopen, FFIType, type Pointer, read } from 'bun:ffi'
-import { getSystemErrorName } from 'node:util'
 
 const { i32: int, i64_fast: size, ptr: pointer } = FFIType
 
@@ -71,7 +70,8 @@ export const errno = () => read.i32(errnoAddress)
 
 /** An error shaped like those of `node:fs`, with the errno's name as its `code`. */
 export function systemError(what: string, number = errno()): Error {
-  const code = getSystemErrorName(-number)
+  // Importing it would add to the start of every sandbox.
+  const code = process.getBuiltinModule('node:util').getSystemErrorName(-number)
   return Object.assign(new Error(`${code}: ${what}`), { code })
 }
 

@@ -1,4 +1,4 @@
-import { access, constants, copyFile, writeFile } from 'node:fs/promises'
+import { access, constants, copyFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { run } from '../../common/run.ts'
@@ -15,7 +15,7 @@ import type { Builds, RuntimeName, WorkerConfig } from '../process-config.ts'
 import { BuildCache, removeUnfinished } from './build-cache.ts'
 import { provenFirecracker } from './firecracker.ts'
 import type { FirecrackerOptions } from './firecracker-programs.ts'
-import { bundle, systemLibraries } from './programs.ts'
+import { bundle, compile, QUICK_START, systemLibraries } from './programs.ts'
 import { checkBuildTools, meet } from './requirements.ts'
 
 export const DEFAULT_CACHE_FOLDER = '/var/cache/berth'
@@ -95,20 +95,21 @@ async function install(
   say: Say,
 ): Promise<Provided> {
   const bridge = await bundle('bridge')
-  const programs = await Promise.all(GUEST_PROGRAMS.map(async (name) => [name, await bundle(name)] as const))
+  const programs = await Promise.all(GUEST_PROGRAMS.map(bundle))
   const libraries = systemLibraries()
   const fingerprints = libraries.map(([, path]) => fingerprint(path))
   using cache = await BuildCache.open(options.cacheDir, say)
   const sources = { cache, published, say }
   await removeUnfinished(data.artifacts)
   const bun = await cache.get(['bun', Bun.revision], (folder) => copyFile(process.execPath, join(folder, 'bun')))
+  const compiler = [bun, JSON.stringify(QUICK_START)]
   const common = {
     bun,
-    bridge: await cache.get([bridge], (folder) => writeFile(join(folder, 'bridge.js'), bridge)),
-    agent: await cache.get([bun, ...programs.flat(), ...fingerprints], async (folder) => {
+    bridge: await cache.get([...compiler, bridge], (folder) => compile('bridge', folder)),
+    agent: await cache.get([...compiler, ...programs, ...fingerprints], async (folder) => {
       await share(join(cache.artifacts.folder(bun, 'Bun'), 'bun'), join(folder, 'bun'))
       for (const [name, path] of libraries) await copyFile(path, join(folder, name))
-      for (const [name, text] of programs) await writeFile(join(folder, `${name}.js`), text)
+      for (const name of GUEST_PROGRAMS) await compile(name, folder)
     }),
     image: await baseImage(sources),
   }

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto'
 import { BerthError } from '../../common/errors.ts'
 import { limits } from '../../common/limits.ts'
 import type { FileEvent } from '../../wire/guest-messages.ts'
@@ -45,7 +44,7 @@ export function createWatcher(target: WatchTarget): { id: string } {
     },
     failed: (error) => failures.push(error),
   })
-  const id = randomUUID()
+  const id = crypto.randomUUID()
   watchers.set(id, { tree, events, failures })
   return { id }
 }
