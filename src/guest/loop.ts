@@ -86,24 +86,30 @@ function rewatch(fd: number): void {
 /** What to do once there has been no event and no timer for a while. */
 export interface Lull {
   isAwaited(): boolean
-  came(): void
+  /** Returns whether the guest is idle. */
+  came(): boolean
 }
 
-const LULL = 10 * SECOND
+const [SHORTEST_LULL, LONGEST_LULL] = [200, 10 * SECOND]
 
 export function runLoop(hostFd: number | undefined, beforeWaiting: () => void, lull: Lull | undefined): never {
-  for (let lastWait = 0, isInLull = false; ; ) {
+  // A lull lasts as long as the guest has worked in all. That leaves its runtime time to give back what the work used.
+  let worked = 0
+  for (let lastWait = 0, isInLull = false, isIdle = false; ; ) {
     beforeWaiting()
     const now = performance.now()
     if (hostFd !== undefined && now - lastWait > GAP) rewatch(hostFd)
     lastWait = now
     const awaitsLull: boolean = timers.size === 0 && !isInLull && Boolean(lull?.isAwaited())
+    const untilLull = Math.ceil(Math.max(SHORTEST_LULL, Math.min(worked, LONGEST_LULL)))
     const untilTimer = () => Math.max(0, Math.min(Math.ceil(earliest - runningTime()), LONGEST_WAIT))
     turn.number = (turn.number ?? 0) + 1
-    isInLull = epoll.wait(timers.size > 0 ? untilTimer() : awaitsLull ? LULL : -1, dispatch) && awaitsLull
+    isInLull = epoll.wait(timers.size > 0 ? untilTimer() : awaitsLull ? untilLull : -1, dispatch) && awaitsLull
     turnStarted = performance.now()
-    if (isInLull) lull?.came()
+    const wasIdle = isIdle
+    isIdle = isInLull && Boolean(lull?.came())
     runTimers()
     drainMicrotasks()
+    if (!isIdle && !wasIdle) worked += performance.now() - now
   }
 }

@@ -21,8 +21,15 @@ export function underGvisor(transport: Transport): Platform {
   listen()
   return {
     hostFd: STDIN,
-    // With no other process, nothing can happen here until the next request.
-    lull: { isAwaited: () => transport.hasWorked, came: () => allProcesses().length === 1 && transport.reportIdle() },
+    lull: {
+      isAwaited: () => transport.hasWorked,
+      came() {
+        // With no other process, nothing can happen here until the next request.
+        const isIdle = allProcesses().length === 1
+        if (isIdle) transport.reportIdle()
+        return isIdle
+      },
+    },
     overlayOptions: [],
     booted: withholdAdministration,
     resume() {},

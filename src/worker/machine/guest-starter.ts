@@ -1,13 +1,16 @@
 import { closeSync, readFileSync } from 'node:fs'
 import { mkdir, rm } from 'node:fs/promises'
+import { availableParallelism } from 'node:os'
 import { basename } from 'node:path'
 import { BerthError } from '../../common/errors.ts'
 import { MiB } from '../../common/limits.ts'
+import { systemClock } from '../../linux/clock.ts'
 import { socketPair } from '../../linux/unix-sockets.ts'
 import type { Runtime } from '../../runtimes/runtime.ts'
 import type { FetchedArtifacts } from '../../storage/fetched-artifacts.ts'
 import type { Pins } from '../../storage/manifest.ts'
 import { type Blueprint, type Offer, shortfall } from '../../wire/cluster-calls.ts'
+import { StartQueue } from '../start-queue.ts'
 import type { BootSnapshots } from './boot-snapshots.ts'
 import { startGuestsBridge } from './bridge-process.ts'
 import { cpuFeatures, needsOf, pinsFor } from './compatibility.ts'
@@ -17,6 +20,8 @@ import { linkFor, SpareNamespace } from './network-namespace.ts'
 import { RuntimeLaunch } from './runtime-launch.ts'
 
 const SPARE_MEMORY = 256 * MiB
+/** The runtime and the bridge start side by side. */
+const CORES_PER_START = 2
 
 export interface StarterParts extends Omit<GuestParts, 'runtime'> {
   /** New guests get the first. A guest that is adopted may have any of `known`. */
@@ -27,6 +32,9 @@ export interface StarterParts extends Omit<GuestParts, 'runtime'> {
   fetched?: FetchedArtifacts
 }
 
+/** Creates take turns, and the pool yields to all. Any other start goes ahead, as a move's callers are stalled. */
+type Purpose = 'create' | 'pool' | 'other'
+
 export const hasMemoryFor = (bytes: number) =>
   Number(/^MemAvailable:\s*(\d+)/m.exec(readFileSync('/proc/meminfo', 'latin1'))?.[1]) * 1024 >= bytes + SPARE_MEMORY
 
@@ -34,6 +42,7 @@ export const hasMemoryFor = (bytes: number) =>
 export class GuestStarter {
   readonly offer: Offer
   readonly #namespaces: SpareNamespace
+  readonly #queue = new StartQueue(Math.ceil(availableParallelism() / CORES_PER_START), systemClock)
 
   constructor(private readonly parts: StarterParts) {
     const [first, ...others] = parts.runtimes.offered
@@ -43,7 +52,7 @@ export class GuestStarter {
   }
 
   /** What it has fetched is kept under the folder's name. If this fails, the caller removes the folder. */
-  async start({ image, resources, snapshot }: Blueprint, folder: string, { isUrgent = true } = {}) {
+  async start({ image, resources, snapshot }: Blueprint, folder: string, purpose: Purpose) {
     const { store, runtimes, builds, boots } = this.parts
     const manifest = snapshot && (await store.manifest(snapshot))
     const pins = manifest && snapshot.memory ? manifest.pins : pinsFor(runtimes.offered[0], builds, image)
@@ -54,10 +63,11 @@ export class GuestStarter {
     const parts = this.#partsFor(pins)
     const { runtime } = parts
     const booted = runtime.dial && !snapshot?.memory && (await boots.get(runtime, pins, resources))
+    using _turn = purpose === 'create' ? await this.#queue.turn() : undefined
     const launching = new RuntimeLaunch(parts, folder, pins, resources)
     const restoreFolder = restoreFolderIn(folder)
     await launching.prepare()
-    if (!isUrgent) launching.cgroups.setYielding(true)
+    if (purpose === 'pool') launching.cgroups.setYielding(true)
     await mkdir(restoreFolder)
     using network = await this.#namespaces.take(linkFor(runtime))
 

@@ -60,7 +60,7 @@ export class LocalHost implements Host {
     return this.#pool.standAside(async () => {
       if (!hasMemoryFor(resources.memoryMiB * MiB)) await this.#pool.empty()
       if (!hasMemoryFor(0)) throw new BerthError('unavailable', 'the worker is out of memory')
-      return this.#starter.start(launch, folder)
+      return this.#starter.start(launch, folder, launch.isFromTemplate ? 'create' : 'other')
     })
   }
 
@@ -112,7 +112,7 @@ export class LocalHost implements Host {
       const caCertificate = this.#caCertificate
       if (!caCertificate) throw new Error('the worker has no lease yet')
       if (!hasMemoryFor(2 * blueprint.resources.memoryMiB * MiB)) throw new Error('memory is short')
-      const guest = await this.#starter.start(blueprint, folder, { isUrgent: false })
+      const guest = await this.#starter.start(blueprint, folder, 'pool')
       const bytes = await guest.warmUp({ isRestored: Boolean(blueprint.snapshot?.memory), caCertificate })
       return { guest, folder, bytes, isAlive: () => guest.isWhole(), destroy }
     } catch (error) {
