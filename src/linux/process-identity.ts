@@ -78,5 +78,6 @@ export function socketInode(pid: number, fd: number | string): number | undefine
   return inode ? Number(inode) : undefined
 }
 
+/** A runtime's transport is among its last descriptors, so the search starts there. */
 export const holdsSocket = (pid: number, inode: number) =>
-  (ifPresent(() => readdirSync(`/proc/${pid}/fd`)) ?? []).some((fd) => socketInode(pid, fd) === inode)
+  (ifPresent(() => readdirSync(`/proc/${pid}/fd`)) ?? []).reverse().some((fd) => socketInode(pid, fd) === inode)

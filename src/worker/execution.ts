@@ -94,12 +94,15 @@ export class Execution implements Standing {
     if (this.guest.isVirtualMachine && identity.activation === this.identity?.activation) {
       throw superseded(`the transport of activation ${identity.activation}`)
     }
+    const mayHaveServed = Boolean(this.identity)
     this.#update({ identity })
-    await this.#shut(refresh('activation'))
+    if (mayHaveServed) await this.#shut(refresh('activation'))
     const bridge = await this.#verifiedBridge()
     const present = { now: this.around.clock.now(), seed: randomBytes(32).toString('hex') }
-    await this.#tellAgent('assume', { history, env, keepStreams, caCertificate: network.caCertificate, ...present })
-    await this.guest.network.open(network)
+    await Promise.all([
+      this.#tellAgent('assume', { history, env, keepStreams, caCertificate: network.caCertificate, ...present }),
+      this.guest.network.open(network),
+    ])
     await Promise.all([this.#passLeaseOn(), bridge.call('open', { identity, egress: network.egress })])
     if (this.#bridge !== bridge) return
     this.openBridge = bridge
