@@ -107,7 +107,10 @@ export class Child<Ready> {
     const child = spawn(command, args, {
       stdio: ['pipe', 'pipe', 'inherit'],
       detached: true,
-      env: { ...Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))), ...RARER_COLLECTIONS },
+      env: {
+        ...Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))),
+        ...RARER_COLLECTIONS,
+      },
       cwd: '/',
     })
     child.stdin.on('error', () => {}).write(`${JSON.stringify(this.spec.secrets)}\n`)

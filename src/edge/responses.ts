@@ -36,7 +36,8 @@ export const isGone = (response: ServerResponse & { stream?: { destroyed: boolea
 
 /** Writes and releases, and waits if the client is behind. Never fails: the response's `close` tells of a lost client. */
 export function write(response: ServerResponse, bytes: Uint8Array): Promise<void> | undefined {
-  if (response.write(bytes, bytes.length < LARGE ? undefined : () => release(bytes)) || isGone(response)) return undefined
+  if (response.write(bytes, bytes.length < LARGE ? undefined : () => release(bytes)) || isGone(response))
+    return undefined
   return new Promise((resolve) => {
     const done = () => {
       response.off('drain', done).off('close', done)

@@ -1,9 +1,19 @@
-import { existsSync, mkdirSync, readFileSync, readlinkSync, rmdirSync, writeFileSync } from 'node:fs'
+import {
+  closeSync,
+  existsSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  readlinkSync,
+  readSync,
+  rmdirSync,
+  writeFileSync,
+} from 'node:fs'
 import { writeFile } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { hasCode } from '../common/errors.ts'
-import { signal } from './spawn.ts'
+import { SIGKILL, signal } from './spawn.ts'
 
 const ROOT = '/sys/fs/cgroup'
 const V1_CONTROLLERS = ['memory', 'cpu', 'cpuacct', 'pids', 'freezer']
@@ -12,7 +22,8 @@ const V2_CONTROLLERS = ['memory', 'cpu', 'pids']
 const OWN_LEAF = 'berth.main'
 const HOST_PID_NAMESPACE = 'pid:[4026531836]'
 const CPU_PERIOD_US = 100_000
-const SIGKILL = 9
+
+const digits = Buffer.alloc(32)
 
 const isV2 = () => existsSync(join(ROOT, 'cgroup.controllers'))
 
@@ -120,7 +131,17 @@ export class Cgroup {
 
   /** All that is charged to it, cache included. Much cheaper to read than `memory`. */
   memoryCharged(): number {
-    return Number(this.#read('memory', this.#v1 ? 'memory.usage_in_bytes' : 'memory.current'))
+    using charged = this.openMemoryCharged()
+    return charged.read()
+  }
+
+  /** The same, for one who asks often. */
+  openMemoryCharged() {
+    const fd = openSync(this.#path('memory', this.#v1 ? 'memory.usage_in_bytes' : 'memory.current'), 'r')
+    return {
+      read: () => Number(digits.toString('latin1', 0, readSync(fd, digits, 0, digits.length, 0))),
+      [Symbol.dispose]: () => closeSync(fd),
+    }
   }
 
   /** `held` is what the kernel cannot take back. */

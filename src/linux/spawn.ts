@@ -122,6 +122,8 @@ export function spawnSession(program: Program): number {
   }
 }
 
+export const { SIGKILL, SIGSTOP, SIGCONT, SIGWINCH } = constants.signals
+
 /** A negative PID names a process group; -1, every other process. A target that is gone is no error. */
 export function signal(pid: number, number: number): void {
   libc.kill(pid, number)

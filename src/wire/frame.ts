@@ -83,7 +83,14 @@ export function encodeFrame(type: FrameType, channel: number, fields: Fields = {
 }
 
 /** Makes a frame of bytes whose payload is already in place. */
-export function sealed(frame: Buffer, type: FrameType, tag: number, offset: number, channel = 0, capability = 0): Frame {
+export function sealed(
+  frame: Buffer,
+  type: FrameType,
+  tag: number,
+  offset: number,
+  channel = 0,
+  capability = 0,
+): Frame {
   frame[0] = type
   frame[1] = tag
   frame.writeUInt16LE(capability, 2)

@@ -1,8 +1,6 @@
 import { readToEnd } from '../wire/stream.ts'
-import type { BridgeConnection } from './bridge-connection.ts'
+import { type BridgeConnection, finished } from './bridge-connection.ts'
 import type { Guest } from './host.ts'
-
-const finished = new Error('the boot has finished')
 
 /** Has a new guest mount its root, with the saved disk that it was launched from, if any. */
 export async function boot(bridge: BridgeConnection, guest: Pick<Guest, 'sendDisk'>): Promise<void> {

@@ -13,6 +13,9 @@ import type { Admitted } from './admission.ts'
 /** Takes what comes back on one channel. Any frame but `data` and `ack` is the last. */
 type Receiver = (frame: Frame) => void
 
+/** What one of the manager's own streams is aborted with, once it has served. */
+export const finished = new Error('the operation has finished')
+
 export const endsChannel = (frame: Frame) => typeOf(frame) !== FrameType.data && typeOf(frame) !== FrameType.ack
 
 /** The manager's verified link to one bridge. Its streams end with it: it never reconnects. */

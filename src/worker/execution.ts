@@ -11,7 +11,7 @@ import type { Arguments, ManagerOperation } from '../wire/operations.ts'
 import { readToEnd, type Stream } from '../wire/stream.ts'
 import type { Standing } from './admission.ts'
 import { boot } from './boot.ts'
-import { BridgeConnection } from './bridge-connection.ts'
+import { BridgeConnection, finished } from './bridge-connection.ts'
 import type { Guest } from './host.ts'
 import type { RuntimeRecord } from './records.ts'
 
@@ -256,5 +256,3 @@ export class Execution implements Standing {
     this.record = record
   }
 }
-
-const finished = new Error('the operation has finished')

@@ -1,5 +1,4 @@
 import { accessSync, constants as files, statSync } from 'node:fs'
-import { constants } from 'node:os'
 import { join } from 'node:path'
 import { BerthError, hasCode } from '../../common/errors.ts'
 import { limits } from '../../common/limits.ts'
@@ -10,13 +9,13 @@ import {
   type ExitStatus,
   type Program,
   reapChildren,
+  SIGKILL,
+  SIGSTOP,
   signal,
   spawnSession,
 } from '../../linux/spawn.ts'
 import { whileReadable } from '../loop.ts'
 import { scratch } from '../scratch.ts'
-
-export const { SIGKILL, SIGSTOP, SIGCONT, SIGWINCH } = constants.signals
 
 const waiting = new Map<number, (status: ExitStatus) => void>()
 

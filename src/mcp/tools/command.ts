@@ -1,3 +1,4 @@
+import { constants } from 'node:os'
 import { z } from 'zod'
 import { RemoteProcess } from '../../client/process.ts'
 import { KiB, SECOND } from '../../common/limits.ts'
@@ -5,7 +6,7 @@ import type { ProcessExit } from '../../wire/guest-messages.ts'
 import { newLogPath, Output, SHOWN } from '../output.ts'
 import { effects, enter, sandboxId, text, timeoutSeconds, tool } from '../tool.ts'
 
-const SIGKILL = 9
+const { SIGKILL } = constants.signals
 
 /** One pipe keeps the two streams in the order in which they were written. */
 const FOREGROUND = 'exec /bin/bash -l -c "$1" 2>&1'

@@ -3,7 +3,7 @@ import { realpath, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { CgroupLocation } from '../../linux/cgroup.ts'
 import { type ProcessIdentity, processChange } from '../../linux/process-identity.ts'
-import { signal } from '../../linux/spawn.ts'
+import { SIGKILL, signal } from '../../linux/spawn.ts'
 import type { Site } from '../../runtimes/runtime.ts'
 import { readIfPresent } from '../../storage/durable-files.ts'
 import type { Pins } from '../../storage/manifest.ts'
@@ -12,7 +12,6 @@ import { SandboxCgroups } from './sandbox-cgroups.ts'
 import type { Processes } from './verification.ts'
 
 const FACTS_FILE = 'guest.json'
-const SIGKILL = 9
 
 export function killProcess(recorded: ProcessIdentity): void {
   if (!processChange(recorded)) signal(recorded.pid, SIGKILL)

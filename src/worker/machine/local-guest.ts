@@ -1,9 +1,9 @@
 import { closeSync, existsSync, statfsSync } from 'node:fs'
 import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import { type Cancel, every, within } from '../../common/clock.ts'
+import { within } from '../../common/clock.ts'
 import { BerthError, hasCode, messageOf } from '../../common/errors.ts'
-import { limits, MiB, SECOND } from '../../common/limits.ts'
+import { MiB } from '../../common/limits.ts'
 import { type Cgroup, mayStayFrozen } from '../../linux/cgroup.ts'
 import { systemClock } from '../../linux/clock.ts'
 import { processChange } from '../../linux/process-identity.ts'
@@ -27,9 +27,9 @@ import { type GuestFacts, type Note, writeNote } from './guest-folder.ts'
 import { MemoryGuard } from './memory-guard.ts'
 import { RuntimeLaunch } from './runtime-launch.ts'
 import { SandboxCgroups } from './sandbox-cgroups.ts'
+import { UsageSamples } from './usage-samples.ts'
 import { type Processes, verifyPath } from './verification.ts'
 
-const SAMPLE_EVERY = 5 * SECOND
 const CHECKPOINT_TRIES = 8
 const SAVE_PREFIX = 'save-'
 
@@ -76,12 +76,11 @@ export class LocalGuest implements Guest {
   private readonly cgroup: Cgroup
   readonly #cgroups: SandboxCgroups
   readonly #memory: MemoryGuard
-  readonly #samples: Sample[] = []
+  readonly #usage: UsageSamples
   isWarm = false
   /** The connection that warmed it up, kept for the manager that claims it. */
   #warmLink: Link | undefined
   #peer: PeerCredentials | undefined
-  #stopSampling: Cancel | undefined
 
   constructor(
     { cgroup, guest }: Required<Note>,
@@ -94,6 +93,7 @@ export class LocalGuest implements Guest {
     this.isVirtualMachine = Boolean(parts.runtime.dial)
     this.network = new LocalNetwork(parts.dialer, jailIn(guest.site.folder), () => guest.processes.bridge?.pid)
     this.#memory = new MemoryGuard(this.cgroup, guest.resources.memoryMiB * MiB)
+    this.#usage = new UsageSamples(this.cgroup, guest.resources.cpus, () => parts.runtime.diskUsed(guest.site))
   }
 
   /** Takes it as far as a guest can go that belongs to no sandbox. Returns the memory that it then holds. */
@@ -190,28 +190,17 @@ export class LocalGuest implements Guest {
     if (this.death()) return
     // These fail only once the guest is gone, which its bridge reports. A virtual machine cannot outgrow its memory.
     if (!this.isVirtualMachine) this.#memory.run(supervisor).catch(() => {})
-    let last = { at: Date.now(), cpu: this.cgroup.cpuMilliseconds() }
-    const sample = () => {
-      const now = { at: Date.now(), cpu: this.cgroup.cpuMilliseconds() }
-      const { held, cache } = this.cgroup.memory()
-      const cpuPercent = (100 * (now.cpu - last.cpu)) / Math.max(now.at - last.at, 100) / this.facts.resources.cpus
-      const diskBytes = this.parts.runtime.diskUsed(this.facts.site)
-      this.#samples.push({ at: now.at, cpuPercent, memoryBytes: held, cacheBytes: cache, diskBytes })
-      if (this.#samples.length > limits.metricSamples) this.#samples.shift()
-      last = now
-    }
-    sample()
-    this.#stopSampling = every(systemClock, SAMPLE_EVERY, () => Promise.try(sample).catch(() => {}))
+    void this.#usage.run()
   }
 
   samples(): Sample[] {
-    return this.#samples
+    return this.#usage.all
   }
 
   kill(): void {
     this.#memory.stop()
     this.network.close()
-    this.#stopSampling?.()
+    this.#usage.stop()
     this.cgroup.kill()
     this.killBridge()
   }

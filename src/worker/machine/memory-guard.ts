@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { MiB, SECOND } from '../../common/limits.ts'
 import type { Cgroup } from '../../linux/cgroup.ts'
 import type { Supervisor } from '../host.ts'
+import { nextBeat } from './beat.ts'
 
 /** The kernel stalls a guest this far past its limit, which leaves the agent room to deal with the culprit. */
 const HEADROOM = 256 * MiB
@@ -52,12 +53,11 @@ export class MemoryGuard {
   }
 
   async run(supervisor: Supervisor): Promise<void> {
+    using charged = this.cgroup.openMemoryCharged()
     while (!this.#stopped) {
-      const room = this.limit - this.cgroup.memoryCharged()
+      const room = this.limit - charged.read()
       if (room < 0 && this.#isOver()) await this.#relieve(supervisor)
-      // On a common beat, so that many guests cost the worker one wake-up.
-      const beat = room / BYTES_PER_MS >= SLOW_BEAT_MS - FAST_BEAT_MS ? SLOW_BEAT_MS : FAST_BEAT_MS
-      await sleep(beat - (Date.now() % beat))
+      await nextBeat(room / BYTES_PER_MS >= SLOW_BEAT_MS - FAST_BEAT_MS ? SLOW_BEAT_MS : FAST_BEAT_MS)
     }
   }
 

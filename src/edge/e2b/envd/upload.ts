@@ -57,7 +57,12 @@ async function* gathered(content: AsyncIterable<Buffer>): AsyncGenerator<Buffer[
 }
 
 /** `spent` gets each chunk once it has been copied. */
-async function sendFile(operation: Operation, path: string | undefined, content: Readable, spent?: typeof discard): Promise<void> {
+async function sendFile(
+  operation: Operation,
+  path: string | undefined,
+  content: Readable,
+  spent?: typeof discard,
+): Promise<void> {
   if (!path || path.includes('\0'))
     throw new BerthError('invalid_argument', 'an upload needs a valid path or file name')
   await operation.writable()
