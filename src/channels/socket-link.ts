@@ -52,10 +52,11 @@ export class SocketLink implements Link {
     hold(frame)
     this.#pending.push(frame)
     // The next hop can start on it, and its bytes are still in the cache.
-    if (frame.length >= LARGE) return this.#flush()
-    if (this.#flushing) return
-    this.#flushing = true
-    setImmediate(this.#flush)
+    if (frame.length >= LARGE) this.#flush()
+    else if (!this.#flushing) {
+      this.#flushing = true
+      setImmediate(this.#flush)
+    }
   }
 
   sendLater(frame: Frame): void {
