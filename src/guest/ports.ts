@@ -4,6 +4,7 @@ import { BerthError, hasCode } from '../common/errors.ts'
 import { limits } from '../common/limits.ts'
 import { FAILED, readOrFail, WOULD_BLOCK } from '../linux/descriptors.ts'
 import { connectToLoopback, endSending, isConnected, resetOnClose } from '../linux/tcp.ts'
+import { release } from '../wire/buffers.ts'
 import type { Arguments } from '../wire/operations.ts'
 import { ACKNOWLEDGE_EVERY, Kind, readToEnd, type Stream } from '../wire/stream.ts'
 import { whileReadable, whileWritable } from './loop.ts'
@@ -82,6 +83,7 @@ export async function joinPort({ port, protocol }: Arguments['joinPort'], stream
   const forward = readToEnd(stream, async ({ payload }) => {
     if (stream.isAborted) return
     const isTaken = await new Promise((done) => writer.write(payload, done))
+    release(payload)
     // What an HTTP server no longer takes is dropped, so that the answer it has already given still arrives.
     if (isTaken || protocol === 'http') return
     await serverDone

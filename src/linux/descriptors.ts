@@ -1,10 +1,12 @@
 import { closeSync, openSync } from 'node:fs'
 import { constants } from 'node:os'
+import { KiB } from '../common/limits.ts'
 import { check, errno, libc, O_CLOEXEC, O_NONBLOCK, systemError } from './libc.ts'
 
 const { EAGAIN, EINTR, ENXIO } = constants.errno
 const F_GETFL = 3
 const F_SETFL = 4
+const F_SETPIPE_SZ = 1031
 const SEEK_DATA = 3
 const FIONREAD = 0x541b
 const LOCK_EXCLUSIVE_NOW = 2 | 4
@@ -47,6 +49,13 @@ export function pipe(): { read: number; write: number } {
   const fds = new Int32Array(2)
   check(libc.pipe2(fds, O_CLOEXEC), 'pipe')
   return { read: fds[0] as number, write: fds[1] as number }
+}
+
+export const USUAL_PIPE = 64 * KiB
+
+/** Does nothing to a descriptor that is no pipe, or where the kernel refuses. */
+export function widenPipe(fd: number, bytes: number): void {
+  libc.fcntl(fd, F_SETPIPE_SZ, bytes)
 }
 
 /** Takes a lock that lasts until the descriptor is closed or the process ends. Undefined if another holds it. */

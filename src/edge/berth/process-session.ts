@@ -4,6 +4,7 @@ import { limits } from '../../common/limits.ts'
 import type { Caller } from '../../control/authority.ts'
 import type { Operation } from '../../routing/operation.ts'
 import type { Router } from '../../routing/router.ts'
+import { countGarbage, release } from '../../wire/buffers.ts'
 import { ProcessExit, ProcessStarted } from '../../wire/guest-messages.ts'
 import type { Arguments, CallerOperation } from '../../wire/operations.ts'
 import { Kind, readToEnd } from '../../wire/stream.ts'
@@ -114,6 +115,8 @@ export class ProcessSession {
       while (this.#outputAhead >= limits.streamWindow) await new Promise<void>((resolve) => (this.#onCredit = resolve))
       this.#outputAhead += payload.length
       this.send(Buffer.concat([kind === Kind.stderr ? STDERR : STDOUT, payload]))
+      countGarbage(payload.length)
+      release(payload)
     })
     this.send({ type: 'exit', ...checked(ProcessExit, exit) })
   }

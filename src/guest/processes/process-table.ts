@@ -3,6 +3,7 @@ import { BerthError } from '../../common/errors.ts'
 import { limits, MiB, SECOND } from '../../common/limits.ts'
 import { allProcesses, processStatus } from '../../linux/process-identity.ts'
 import { SIGKILL, signal } from '../../linux/spawn.ts'
+import { release } from '../../wire/buffers.ts'
 import { DEFAULT_PATH } from '../../wire/guest-layout.ts'
 import type { ProcessInfo } from '../../wire/guest-messages.ts'
 import type { Arguments, Environment, ProcessSelector } from '../../wire/operations.ts'
@@ -81,7 +82,7 @@ export class ProcessTable {
 
   sendInput(selector: ProcessSelector, stream: Stream) {
     const process = this.alive(selector)
-    return readToEnd(stream, ({ kind, payload }) => process.write(kind, payload))
+    return readToEnd(stream, ({ kind, payload }) => process.write(kind, payload).then(() => release(payload)))
   }
 
   signal(selector: ProcessSelector, number: number): void {

@@ -1,8 +1,8 @@
 import { closeSync } from 'node:fs'
 import type { Cancel } from '../../common/clock.ts'
 import { BerthError } from '../../common/errors.ts'
-import { KiB } from '../../common/limits.ts'
-import { bytesWaiting, readSome, WOULD_BLOCK } from '../../linux/descriptors.ts'
+import { KiB, limits } from '../../common/limits.ts'
+import { bytesWaiting, readSome, USUAL_PIPE, WOULD_BLOCK, widenPipe } from '../../linux/descriptors.ts'
 import { allProcesses } from '../../linux/process-identity.ts'
 import { asUser, type ExitStatus, type Program, SIGKILL, SIGWINCH, signal } from '../../linux/spawn.ts'
 import { setTerminalSize } from '../../linux/terminal.ts'
@@ -69,6 +69,7 @@ export class RunningProcess {
     const closed = () => new BerthError('wrong_state', `the stdin of process ${this.pid} is closed, or was not enabled`)
     return new Promise((resolve, reject) => {
       if (!this.#input) throw closed()
+      if (bytes.length > USUAL_PIPE) widenPipe(this.#stdio.input as number, limits.recordPayload)
       this.#input.write(bytes, (written) => (written ? resolve() : reject(closed())))
     })
   }
@@ -103,6 +104,7 @@ export class RunningProcess {
     const kind = this.#stdio.outputs.get(fd)
     if (kind === undefined) return 0
     const length = readSome(fd, scratch)
+    if (length === USUAL_PIPE) widenPipe(fd, limits.recordPayload)
     if (length === 0) this.#closeOutput(fd)
     else if (length !== WOULD_BLOCK && !this.#finished) this.output.append(kind, scratch.subarray(0, length))
     return length
