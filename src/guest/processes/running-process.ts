@@ -13,6 +13,7 @@ import { scratch } from '../scratch.ts'
 import type { User } from '../users.ts'
 import { Writer } from '../writer.ts'
 import { signalTree, startChild } from './children.ts'
+import { Chatter, REST_MS } from './chatter.ts'
 import { Output } from './output.ts'
 import { closeAgentEnds, pipes, type Stdio, terminal } from './stdio.ts'
 
@@ -29,6 +30,9 @@ export class RunningProcess {
   cause: string | undefined
 
   readonly #stdio: Stdio
+  readonly #chatter = new Chatter()
+  #flowing = false
+  #resting = false
   #input: Writer | undefined
   #status: ExitStatus | undefined
   #timedOut = false
@@ -66,6 +70,7 @@ export class RunningProcess {
     if ((kind === Kind.terminal) !== Boolean(this.request.terminal)) {
       throw new BerthError('invalid_argument', `process ${this.pid} has ${this.request.terminal ? 'a' : 'no'} terminal`)
     }
+    this.#chatter.spokenTo()
     const closed = () => new BerthError('wrong_state', `the stdin of process ${this.pid} is closed, or was not enabled`)
     return new Promise((resolve, reject) => {
       if (!this.#input) throw closed()
@@ -95,8 +100,20 @@ export class RunningProcess {
     signalTree(this.pid, SIGKILL)
   }
 
-  #setFlowing(flowing: boolean): void {
-    for (const fd of this.#stdio.outputs.keys()) loop.whileReadable(fd, flowing ? () => this.#read(fd) : undefined)
+  #setFlowing(flowing: boolean, resting = this.#resting): void {
+    ;[this.#flowing, this.#resting] = [flowing, resting]
+    for (const fd of this.#stdio.outputs.keys())
+      loop.whileReadable(fd, flowing && !resting ? () => this.#readAndPace(fd) : undefined)
+  }
+
+  #readAndPace(fd: number): void {
+    const length = this.#read(fd)
+    // A terminal holds too little to be left.
+    if (length <= 0 || this.request.terminal) return
+    if (length === USUAL_PIPE) widenPipe(fd, limits.recordPayload)
+    if (!this.#chatter.heard(length, loop.runningTime())) return
+    this.#setFlowing(this.#flowing, true)
+    loop.after(REST_MS, () => this.#setFlowing(this.#flowing, false))
   }
 
   /** After the exit, output is read and dropped: closing the pipe would kill a background child that prints. */
@@ -104,7 +121,6 @@ export class RunningProcess {
     const kind = this.#stdio.outputs.get(fd)
     if (kind === undefined) return 0
     const length = readSome(fd, scratch)
-    if (length === USUAL_PIPE) widenPipe(fd, limits.recordPayload)
     if (length === 0) this.#closeOutput(fd)
     else if (length !== WOULD_BLOCK && !this.#finished) this.output.append(kind, scratch.subarray(0, length))
     return length
