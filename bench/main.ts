@@ -11,6 +11,7 @@ import { Endpoint } from './endpoint.ts'
 import { idle } from './idle.ts'
 import { interfaces } from './interfaces.ts'
 import { interpreter } from './interpreter.ts'
+import { lists } from './lists.ts'
 import { memoryGrowth } from './memory.ts'
 import { moves } from './moves.ts'
 import { formatRow, HEADING, type Row } from './report.ts'
@@ -44,6 +45,7 @@ const ownServer = {
   idle,
   memory: memoryGrowth,
   interfaces,
+  lists,
   egress,
   interpreter,
   templates,

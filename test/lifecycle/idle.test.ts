@@ -1,7 +1,9 @@
 import { afterAll, expect, test } from 'bun:test'
+import { MiB } from '../../src/common/limits.ts'
 import { mayStayFrozen } from '../../src/linux/cgroup.ts'
+import { gvisor } from '../../src/runtimes/gvisor/gvisor.ts'
 import { sh } from '../support/envd.ts'
-import { isFrozen, soleGuest } from '../support/machine-state.ts'
+import { cgroupOf, isFrozen, soleGuest } from '../support/machine-state.ts'
 import { Server } from '../support/server.ts'
 import { until } from '../support/until.ts'
 
@@ -25,4 +27,14 @@ test('a sandbox with nothing to do is frozen until it is next used, and one with
   await snapshotted.createSnapshot()
   await server.move(moved)
   for (const sandbox of idle) expect(await sh(sandbox, 'echo awake')).toBe('awake')
+})
+
+test('what its work used is given back before it is frozen', async () => {
+  const sandbox = await server.create()
+  const guest = await soleGuest(server, sandbox)
+  await sh(sandbox, `head -c 500M /dev/zero >large && python3 -c "b'x' * (700 << 20)"`)
+  await sh(sandbox, 'rm large')
+  await until(() => isFrozen(guest) === mayStayFrozen())
+  const used = () => cgroupOf(guest).memoryCharged() + gvisor.diskUsed(guest)
+  expect(await until(() => used() < 150 * MiB)).toBe(true)
 })

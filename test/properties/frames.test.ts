@@ -3,6 +3,7 @@ import fc from 'fast-check'
 import { BerthError } from '../../src/common/errors.ts'
 import { KiB, limits } from '../../src/common/limits.ts'
 import { batched } from '../../src/wire/batch.ts'
+import { adopt, hold, release } from '../../src/wire/buffers.ts'
 import {
   capabilityOf,
   channelOf,
@@ -30,7 +31,7 @@ const payload = fc.oneof(
 )
 const fields = fc.record(
   {
-    type: fc.constantFrom(...Object.values(FrameType)),
+    type: fc.oneof(fc.constant(FrameType.data), fc.constantFrom(...Object.values(FrameType))),
     channel: fc.nat(2 ** 32 - 1),
     tag: fc.nat(255),
     offset: fc.maxSafeNat(),
@@ -65,13 +66,17 @@ function* chunked(bytes: Buffer, lengths: number[]): Generator<Buffer> {
 
 function parsed(bytes: Buffer, lengths: number[] = [], options?: { padding: boolean }) {
   const found: Frame[] = []
-  const parser = new FrameParser((each) => found.push(each), options)
+  const parser = new FrameParser((each) => {
+    hold(each)
+    found.push(each)
+  }, options)
   try {
     for (const chunk of chunked(bytes, lengths)) {
       // Every other size of chunk is only lent, and is overwritten afterwards.
-      const [given, isBorrowed] = [Buffer.from(chunk), chunk.length % 2 === 1]
+      const [given, isBorrowed] = [adopt(Buffer.from(chunk)), chunk.length % 2 === 1]
       parser.push(given, { isBorrowed })
       if (isBorrowed) given.fill(0xff)
+      release(given)
     }
     return { found }
   } catch (error) {

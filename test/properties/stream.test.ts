@@ -4,7 +4,8 @@ import fc from 'fast-check'
 import { Relay } from '../../src/bridge/relay.ts'
 import { KiB, limits } from '../../src/common/limits.ts'
 import { type Handlers, StreamTable } from '../../src/guest/stream-table.ts'
-import { channelOf, encodeFrame, type Frame, FrameType, offsetOf, typeOf } from '../../src/wire/frame.ts'
+import { hold, release } from '../../src/wire/buffers.ts'
+import { channelOf, encodeFrame, type Frame, FrameType, offsetOf, payloadOf, typeOf } from '../../src/wire/frame.ts'
 import { type Opening, operations } from '../../src/wire/operations.ts'
 import { endOf, Kind, Stream } from '../../src/wire/stream.ts'
 import { ManualClock } from '../support/manual-clock.ts'
@@ -40,7 +41,8 @@ class Party {
     for (let taken = 0; taken < count && !this.#reading; taken++) {
       this.#reading = true
       void this.stream.next().then(({ payload }) => {
-        this.read.push(payload)
+        this.read.push(Buffer.from(payload))
+        release(payload)
         this.#reading = false
       })
       await setImmediate()
@@ -85,6 +87,7 @@ class Path {
         expect<number[]>([FrameType.data, FrameType.ack]).toContain(typeOf(frame))
         this.caller.stream.receive(frame)
       }
+      release(frame)
     }
     await setImmediate()
   }
@@ -122,7 +125,11 @@ class Path {
 
   /** Frames are queued as they are, as a socket's write queue holds them. */
   #sink(queue: Queue) {
-    return { send: (frame: Frame) => void this.#queues[queue].push(frame) }
+    const send = (frame: Frame) => {
+      hold(frame)
+      this.#queues[queue].push(frame)
+    }
+    return { send }
   }
 }
 
@@ -191,6 +198,29 @@ test('a writer that ignores its credit still sends only a window, and an abort f
       expect<unknown[]>(await waits).toEqual(Array(2).fill({ status: 'rejected', reason }))
     }),
     50,
+  ))
+
+test('bytes written in parts, or read into place, become the same full records', () =>
+  holds(
+    fc.property(fc.array(fc.oneof(fc.nat(3), fc.nat(300 * KiB)), { maxLength: 3 }), (lengths) => {
+      const parts = lengths.map((length, index) => SOURCE.subarray(index * 4, index * 4 + length))
+      const whole = Buffer.concat(parts)
+      const recordsOf = (write: (stream: Stream) => void) => {
+        const [stream, records] = [new Stream(), []]
+        stream.attach({ send: (frame) => records.push([offsetOf(frame), Buffer.from(payloadOf(frame))]) }, 1)
+        write(stream)
+        return records
+      }
+      const written = recordsOf((stream) => stream.write(Kind.bytes, ...parts))
+      expect(Buffer.concat(written.map(([, payload]) => payload)).equals(whole)).toBe(true)
+      expect(written).toHaveLength(Math.ceil(whole.length / limits.recordPayload))
+      const readInto = (stream: Stream) => {
+        for (let at = 0, length = 1; length > 0; at += length)
+          length = stream.writeFrom(Kind.bytes, Infinity, (into) => whole.copy(into, 0, at))
+      }
+      expect(recordsOf(readInto)).toEqual(written)
+    }),
+    100,
   ))
 
 test.each([

@@ -9,7 +9,7 @@ import type { Server } from './server.ts'
 
 const sha256 = (bytes: Buffer) => createHash('sha256').update(bytes).digest('hex')
 
-function databaseOf({ dataDir }: Pick<Server, 'dataDir'>): Database {
+export function databaseOf({ dataDir }: Pick<Server, 'dataDir'>): Database {
   const db = new Database(join(dataDir, 'control/berth.db'))
   db.run('PRAGMA busy_timeout = 5000')
   return db
