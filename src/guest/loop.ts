@@ -110,6 +110,8 @@ export function runLoop(hostFd: number | undefined, beforeWaiting: () => void, l
     isIdle = isInLull && Boolean(lull?.came())
     runTimers()
     drainMicrotasks()
-    if (!isIdle && !wasIdle) worked += performance.now() - now
+    // A wait that outlasts its timeout was spent frozen.
+    const waited = Math.min(turnStarted - now, awaitsLull ? untilLull : Infinity)
+    if (!isIdle && !wasIdle) worked += waited + performance.now() - turnStarted
   }
 }

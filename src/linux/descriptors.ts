@@ -7,6 +7,7 @@ const { EAGAIN, EINTR, ENXIO } = constants.errno
 const F_GETFL = 3
 const F_SETFL = 4
 const F_SETPIPE_SZ = 1031
+const F_GETPIPE_SZ = 1032
 const SEEK_DATA = 3
 const FIONREAD = 0x541b
 const LOCK_EXCLUSIVE_NOW = 2 | 4
@@ -55,7 +56,7 @@ export const USUAL_PIPE = 64 * KiB
 
 /** Does nothing to a descriptor that is no pipe, or where the kernel refuses. */
 export function widenPipe(fd: number, bytes: number): void {
-  libc.fcntl(fd, F_SETPIPE_SZ, bytes)
+  if (libc.fcntl(fd, F_GETPIPE_SZ, 0) < bytes) libc.fcntl(fd, F_SETPIPE_SZ, bytes)
 }
 
 /** Takes a lock that lasts until the descriptor is closed or the process ends. Undefined if another holds it. */

@@ -10,7 +10,7 @@ const COLLECT_EVERY = 8 * MiB
 /** What waited for a slow reader has aged past the quick collection. */
 const FULL_EVERY = 8
 
-/** For a process that relays. Bun counts freed buffers towards its next collection too, and by default waits for 8 MiB. */
+/** The environment of a process that relays. Bun counts even freed buffers, and would collect after each 8 MiB. */
 export const RARER_COLLECTIONS = { BUN_JSC_largeHeapSize: String(32 * MiB) }
 
 const holders = new WeakMap<ArrayBufferLike, number>()

@@ -11,7 +11,7 @@ import { adopt, allocate, LARGE, release } from './buffers.ts'
  * No frame starts or ends with a zero byte. So a run of zeros spoils a half-received frame and is then skipped,
  * which lets a new sender take over a connection that was cut at any byte.
  *
- * A large `data` frame is only lent to whoever is handed it, who must `hold` it to use it later.
+ * A large `data` frame is only lent. Whoever is handed one must `hold` it before returning, to use it later.
  */
 export type Frame = Buffer
 

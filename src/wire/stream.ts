@@ -99,7 +99,7 @@ export class Stream {
     }
   }
 
-  /** Like `write`, with no copy: `read` fills in a record, and its count is passed on. None is sent unless it is positive. */
+  /** Like `write`, but `read` fills a record in place. Returns its count. Nothing is sent for 0. */
   writeFrom(kind: Kind, atMost: number, read: (into: Buffer) => number): number {
     const room = allocate(HEADER_BYTES + Math.min(atMost, limits.recordPayload) + 1)
     const length = read(room.subarray(HEADER_BYTES, -1))

@@ -94,9 +94,10 @@ export class Execution implements Standing {
     if (this.guest.isVirtualMachine && identity.activation === this.identity?.activation) {
       throw superseded(`the transport of activation ${identity.activation}`)
     }
-    const mayHaveServed = Boolean(this.identity)
+    // A bridge starts fenced, and only an activation or a save changes anything there.
+    const isUntouched = !this.identity && this.record.fencedThrough === 0
     this.#update({ identity })
-    if (mayHaveServed) await this.#shut(refresh('activation'))
+    if (!isUntouched) await this.#shut(refresh('activation'))
     const bridge = await this.#verifiedBridge()
     const present = { now: this.around.clock.now(), seed: randomBytes(32).toString('hex') }
     await Promise.all([

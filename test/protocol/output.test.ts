@@ -30,6 +30,16 @@ for stream in sys.stdout.buffer, sys.stderr.buffer:
   expect([sha256(outputOf(messages)), sha256(outputOf(messages, 'stderr'))]).toEqual([expected, expected])
 })
 
+test('stderr is not left behind while stdout chatters', async () => {
+  const line = 'for n in {1..20}; do for _ in {1..1000}; do echo x; done; echo "<$n>" >&2; echo "<$n>"; done'
+  const messages = await Array.fromAsync((await raw.start(['bash', '-c', line])).messages)
+  const arrival = (stream: 'stdout' | 'stderr', text: string) =>
+    messages.findIndex((message) => outputOf([message], stream).includes(text))
+  for (let n = 1; n <= 20; n++) {
+    expect(arrival('stderr', `<${n}>`)).toBeWithin(0, arrival('stdout', `<${n}>`) + 4)
+  }
+})
+
 test('all output precedes the exit event, 200 times over', async () => {
   const expected = sha256(numbers(100_000))
   await inParallel(Array(200).keys(), 4, async () => {

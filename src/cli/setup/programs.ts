@@ -12,7 +12,7 @@ function build(name: string, options: Partial<Bun.BuildConfig> = {}) {
 export const bundle = async (name: string) => (await (await build(name)).outputs[0]?.text()) ?? ''
 
 /** It then starts with nothing to parse, and loads each of Bun's own modules only when that is first needed. */
-export const QUICK_START = { format: 'cjs', bytecode: true } as const
+export const QUICK_START = { format: 'cjs', bytecode: true, banner: '"use strict";' } as const
 
 /** Writes NAME.js, and beside it the bytecode for this very Bun. */
 export const compile = (name: string, outdir: string) => build(name, { ...QUICK_START, outdir }).then(() => {})

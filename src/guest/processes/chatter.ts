@@ -6,7 +6,7 @@ const STREAK = 8
 
 /**
  * Tells when a process prints in many small pieces. Every hop pays for each piece, so its pipes are then left to fill
- * for a moment between reads. What it prints after a silence, or in answer to input, never waits.
+ * for a moment between reads. A silence or any input ends that.
  */
 export class Chatter {
   #lastAt = -Infinity

@@ -31,6 +31,7 @@ export class RunningProcess {
 
   readonly #stdio: Stdio
   readonly #chatter = new Chatter()
+  readonly #widened = new Set<number>()
   #flowing = false
   #resting = false
   #input: Writer | undefined
@@ -74,7 +75,7 @@ export class RunningProcess {
     const closed = () => new BerthError('wrong_state', `the stdin of process ${this.pid} is closed, or was not enabled`)
     return new Promise((resolve, reject) => {
       if (!this.#input) throw closed()
-      if (bytes.length > USUAL_PIPE) widenPipe(this.#stdio.input as number, limits.recordPayload)
+      this.#widenFor(this.#stdio.input, bytes.length)
       this.#input.write(bytes, (written) => (written ? resolve() : reject(closed())))
     })
   }
@@ -110,10 +111,19 @@ export class RunningProcess {
     const length = this.#read(fd)
     // A terminal holds too little to be left.
     if (length <= 0 || this.request.terminal) return
-    if (length === USUAL_PIPE) widenPipe(fd, limits.recordPayload)
+    this.#widenFor(fd, length)
     if (!this.#chatter.heard(length, loop.runningTime())) return
+    // Or the other pipe's turn would never come.
+    if (this.#flowing) for (const other of this.#stdio.outputs.keys()) if (other !== fd) this.#read(other)
     this.#setFlowing(this.#flowing, true)
     loop.after(REST_MS, () => this.#setFlowing(this.#flowing, false))
+  }
+
+  /** A pipe that carries much gets room for a whole record. */
+  #widenFor(fd: number | undefined, bytes: number): void {
+    if (fd === undefined || bytes <= USUAL_PIPE / 2 || this.#widened.has(fd)) return
+    this.#widened.add(fd)
+    widenPipe(fd, limits.recordPayload)
   }
 
   /** After the exit, output is read and dropped: closing the pipe would kill a background child that prints. */

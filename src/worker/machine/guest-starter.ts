@@ -52,7 +52,12 @@ export class GuestStarter {
   }
 
   /** What it has fetched is kept under the folder's name. If this fails, the caller removes the folder. */
-  async start({ image, resources, snapshot }: Blueprint, folder: string, purpose: Purpose) {
+  async start(
+    { image, resources, snapshot }: Blueprint,
+    folder: string,
+    purpose: Purpose,
+    makeRoom?: () => Promise<void>,
+  ) {
     const { store, runtimes, builds, boots } = this.parts
     const manifest = snapshot && (await store.manifest(snapshot))
     const pins = manifest && snapshot.memory ? manifest.pins : pinsFor(runtimes.offered[0], builds, image)
@@ -64,6 +69,7 @@ export class GuestStarter {
     const { runtime } = parts
     const booted = runtime.dial && !snapshot?.memory && (await boots.get(runtime, pins, resources))
     using _turn = purpose === 'create' ? await this.#queue.turn() : undefined
+    await makeRoom?.()
     const launching = new RuntimeLaunch(parts, folder, pins, resources)
     const restoreFolder = restoreFolderIn(folder)
     await launching.prepare()

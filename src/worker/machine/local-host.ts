@@ -57,11 +57,12 @@ export class LocalHost implements Host {
       pooled.guest.wake()
       return pooled.guest
     }
-    return this.#pool.standAside(async () => {
+    const makeRoom = async () => {
       if (!hasMemoryFor(resources.memoryMiB * MiB)) await this.#pool.empty()
       if (!hasMemoryFor(0)) throw new BerthError('unavailable', 'the worker is out of memory')
-      return this.#starter.start(launch, folder, launch.isFromTemplate ? 'create' : 'other')
-    })
+    }
+    const purpose = launch.isFromTemplate ? 'create' : 'other'
+    return this.#pool.standAside(() => this.#starter.start(launch, folder, purpose, makeRoom))
   }
 
   keepWarm({ base, caCertificate }: Warmth): void {
