@@ -108,7 +108,9 @@ describe('HTTP/2', () => {
   test.each(cuts)('an upload replaces nothing if %s', async (_, begin) => {
     await sh(sandbox, 'mkdir -p cut; echo -n old >cut/kept')
     const size = async () =>
-      Number(await sh(sandbox, 'stat -Lc %s /proc/1/fd/* 2>/dev/null | grep -cx "2[0-9]\\{5\\}" || :', { user: 'root' }))
+      Number(
+        await sh(sandbox, 'stat -Lc %s /proc/1/fd/* 2>/dev/null | grep -cx "2[0-9]\\{5\\}" || :', { user: 'root' }),
+      )
     const { stream, cut } = begin(toAgent('POST', '/files?path=cut/kept'))
     stream.write(Buffer.alloc(300_000))
     await until(size)
