@@ -27,6 +27,15 @@ export async function* sdk(target: Target): AsyncGenerator<Row> {
       )
     }
 
+    for (const depth of [20, 200]) {
+      await commands.run(
+        `for _ in {1..${depth}}; do mkdir -p deep${depth}; cd deep${depth}; for n in {1..9}; do : >$n; done; done`,
+      )
+      yield await timed(`e2b: list folders ${depth} deep, with 9 files in each`, 5, async () =>
+        assert.equal((await files.list(`deep${depth}`, { depth })).length, 10 * depth - 1),
+      )
+    }
+
     for (const count of [20, 200]) {
       let heard = () => {}
       const watches = await Promise.all(Array.from({ length: count }, () => files.watchDir('.', () => heard())))
