@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from 'bun:test'
 import type { Sandbox } from 'e2b'
+import { crashRuntime } from '../support/machine-state.ts'
 import { until } from '../support/until.ts'
 import { server, stateOf, Tab } from './rig.ts'
 
@@ -138,7 +139,7 @@ describe("a sandbox's page", () => {
 
   test('a lost sandbox is recovered, and a fork opens on its own page', async () => {
     await tab.follow('timeline')
-    process.kill(server.guests(sandbox)[0].guest.processes.runtime.pid, 'SIGKILL')
+    await crashRuntime(server.guests(sandbox)[0])
     await tab.button('Recover').click()
     await tab.confirm('Recover')
     await tab.sees('rolled back to snapshot')

@@ -38,3 +38,17 @@ test('what its work used is given back before it is frozen', async () => {
   const used = () => cgroupOf(guest).memoryCharged() + gvisor.diskUsed(guest)
   expect(await until(() => used() < 150 * MiB)).toBe(true)
 })
+
+test('a frozen sandbox outlives its bridge, and the death of its runtime is reported by its next request', async () => {
+  const sandbox = await server.create()
+  const frozenGuest = async () => {
+    await sh(sandbox, 'echo kept >>file')
+    const guest = await soleGuest(server, sandbox)
+    await until(() => isFrozen(guest) === mayStayFrozen())
+    return guest.guest.processes
+  }
+  process.kill((await frozenGuest()).bridge.pid, 'SIGKILL')
+  expect(await sh(sandbox, 'cat file')).toBe('kept')
+  process.kill((await frozenGuest()).runtime.pid, 'SIGKILL')
+  await expect(sh(sandbox, 'true')).rejects.toThrow('its runtime process has ended')
+})

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'bun:test'
 import type { Sandbox } from 'e2b'
-import { recover, soleGuest } from '../support/machine-state.ts'
+import { crashRuntime, recover, soleGuest } from '../support/machine-state.ts'
 import { Server } from '../support/server.ts'
 import { until } from '../support/until.ts'
 import { Witness } from '../support/witness.ts'
@@ -12,7 +12,7 @@ beforeAll(async () => {
 afterAll(() => server.close())
 
 async function killRuntime(sandbox: Sandbox, outcome: 'lost' | 'ended') {
-  process.kill((await soleGuest(server, sandbox)).guest.processes.runtime.pid, 'SIGKILL')
+  await crashRuntime(await soleGuest(server, sandbox))
   const changes = async () =>
     (await server.events(sandbox)).filter((event: object) => 'activation' in event && !('count' in event))
   await until(async () => (await changes()).at(-1).kind === outcome)

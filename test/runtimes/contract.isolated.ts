@@ -7,7 +7,7 @@ import { HOUR } from '../../src/common/limits.ts'
 import { A, B, EVERYTHING, Lab, sayAddress } from '../support/egress-lab.ts'
 import { startPython } from '../support/guest-python.ts'
 import { command, portConnection, terminal, withStreamsInFlight } from '../support/in-flight.ts'
-import { isFrozen, soleGuest } from '../support/machine-state.ts'
+import { crashRuntime, isFrozen, soleGuest } from '../support/machine-state.ts'
 import { RUNTIME } from '../support/server.ts'
 import { SLOWNESS, until } from '../support/until.ts'
 import { Witness } from '../support/witness.ts'
@@ -134,7 +134,7 @@ test('a disk-only pause keeps the files and deletions, and ends the processes', 
 
 test('the death of its runtime is reported as that, and leaves nothing behind', async () => {
   const guest = await soleGuest(server, sandbox)
-  process.kill(guest.guest.processes.runtime.pid, 'SIGKILL')
+  await crashRuntime(guest)
   await until(() => ![guest.folder, ...Object.values(guest.cgroup.folders)].some((path) => existsSync(path)))
   await expect(run('true')).rejects.toThrow('its runtime process has ended')
 })

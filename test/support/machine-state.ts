@@ -33,6 +33,16 @@ export function isAlive(pid: number): boolean {
   return status !== '' && !isKilled && !/^State:\s*[ZX]/m.test(status)
 }
 
+/** An idle guest is frozen, and on cgroup v1 it would not die before its next request. */
+export async function crashRuntime(guest: GuestNote): Promise<void> {
+  const { pid } = guest.guest.processes.runtime
+  process.kill(pid, 'SIGKILL')
+  await until(() => {
+    if (isFrozen(guest)) cgroupOf(guest).setFrozen(false)
+    return !readIfPresent(`/proc/${pid}/cmdline`)
+  })
+}
+
 /** The one guest that a sandbox has, once any that it has left behind are gone. */
 export const soleGuest = (server: Server, sandbox: { sandboxId: string }): Promise<GuestNote> =>
   until(() => {

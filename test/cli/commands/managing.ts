@@ -1,6 +1,7 @@
 import { expect, test } from 'bun:test'
 import { sandboxIds } from '../../../src/cli/sandbox-ids.ts'
 import { BerthClient } from '../../../src/client/client.ts'
+import { crashRuntime } from '../../support/machine-state.ts'
 import { expectRefusal, json, labelled, output, sandbox, server, start } from './fixture.ts'
 
 export function managing() {
@@ -19,7 +20,7 @@ export function managing() {
     await expectRefusal(`berth exec ${short} true`, 125, new RegExp(`is paused\n.*berth resume ${made.id}`))
     expect(await output(`berth resume ${short} && berth exec ${fork} printenv KEPT`)).toBe(`${made.id}\nyes\n`)
 
-    for (const { guest } of server.guests({ sandboxId: made.id })) process.kill(guest.processes.runtime.pid, 'SIGKILL')
+    for (const guest of server.guests({ sandboxId: made.id })) await crashRuntime(guest)
     await events.prints('Lost execution 3')
     await expectRefusal(`berth exec ${short} true`, 125, new RegExp(`is lost: .*berth recover ${made.id}`))
     expect(await json(`berth recover --json ${short}`)).toMatchObject({ generation: 4, state: 'running' })
